@@ -1,0 +1,1 @@
+"""NumPy and Numba on one block at a time: no Dask, no files."""

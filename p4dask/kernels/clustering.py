@@ -1,0 +1,140 @@
+"""ISODATA as the paper ran it in ENVI: k-means with no splitting or merging.
+
+An 8-bit image has few distinct colours, so the iterations run on their counts. That is exact,
+and the pixels are read once for the fit instead of once per iteration.
+"""
+
+from dataclasses import dataclass
+
+import numba
+import numpy as np
+
+_RED_ONLY = 1 << 24
+# With less colour than this, a fit to the colour would not represent the image.
+_LEAST_COLOUR_SHARE = 0.1
+
+
+@dataclass(frozen=True, eq=False)
+class Histogram:
+    """Distinct packed colours, `keys` (n,) uint32 in order, and their `counts` (n,) int64."""
+
+    keys: np.ndarray
+    counts: np.ndarray
+
+
+def histogram(image: np.ndarray, valid: np.ndarray, colour: np.ndarray) -> Histogram:
+    """Count the valid pixels of `image` (band, y, x) uint8, red first, by colour."""
+    packed = np.zeros(valid.shape, np.uint32)
+    for index, band in enumerate(image):
+        packed |= band.astype(np.uint32) << (8 * index)
+    red_only = colour == 0
+    packed[red_only] = packed[red_only] & 0xFF | _RED_ONLY
+    keys, counts = np.unique(packed[valid != 0], return_counts=True)
+    return Histogram(keys, counts.astype(np.int64))
+
+
+def merge(*parts: Histogram) -> Histogram:
+    keys, where = np.unique(np.concatenate([part.keys for part in parts]), return_inverse=True)
+    counts = np.zeros(len(keys), np.int64)
+    np.add.at(counts, where, np.concatenate([part.counts for part in parts]))
+    return Histogram(keys, counts)
+
+
+def fit(
+    counted: Histogram, bands: int, classes: int, iterations: int, tolerance: float
+) -> np.ndarray:
+    """The means (class, band) of the classes that hold pixels, darkest in red first.
+
+    Pixels without colour stay out of the fit, unless nearly all are such: then red alone is
+    fitted, and the result has one band.
+    """
+    keys, counts = counted.keys, counted.counts
+    in_colour = keys < _RED_ONLY
+    if counts[in_colour].sum() >= _LEAST_COLOUR_SHARE * counts.sum():
+        keys, counts = keys[in_colour], counts[in_colour]
+    else:
+        bands = 1
+    if not len(keys):
+        return np.empty((0, bands))
+    colours = np.column_stack([(keys >> (8 * band)).astype(np.uint8) for band in range(bands)])
+    means = first_means(colours, counts, classes)
+    means = means[iterate(colours, counts, means, iterations, tolerance) > 0]
+    return means[np.argsort(means[:, 0], kind="stable")]
+
+
+def first_means(colours: np.ndarray, counts: np.ndarray, classes: int) -> np.ndarray:
+    """Evenly along the diagonal, from one standard deviation below the mean to one above."""
+    mean = np.average(colours, axis=0, weights=counts)
+    deviation = np.sqrt(np.average((colours - mean) ** 2, axis=0, weights=counts))
+    return mean + np.linspace(-1, 1, classes)[:, None] * deviation
+
+
+@numba.njit(nogil=True)
+def iterate(
+    colours: np.ndarray, counts: np.ndarray, means: np.ndarray, iterations: int, tolerance: float
+) -> np.ndarray:
+    """Move `means` in place until under `tolerance` of the pixels change class.
+
+    Returns each class's pixel count. Sums are integers, so their order cannot matter.
+    """
+    classes, bands = means.shape
+    labels = np.full(len(colours), -1, np.int16)
+    sizes = np.zeros(classes, np.int64)
+    sums = np.zeros((classes, bands), np.int64)
+    for _ in range(iterations):
+        changed = 0
+        for i in range(len(colours)):
+            nearest, shortest = 0, np.inf
+            for k in range(classes):
+                distance = 0.0
+                for band in range(bands):
+                    distance += (colours[i, band] - means[k, band]) ** 2
+                if distance < shortest:
+                    nearest, shortest = k, distance
+            if nearest != labels[i]:
+                changed += counts[i]
+                sizes[nearest] += counts[i]
+                for band in range(bands):
+                    sums[nearest, band] += counts[i] * colours[i, band]
+                if labels[i] >= 0:
+                    sizes[labels[i]] -= counts[i]
+                    for band in range(bands):
+                        sums[labels[i], band] -= counts[i] * colours[i, band]
+                labels[i] = nearest
+        for k in range(classes):
+            if sizes[k]:
+                for band in range(bands):
+                    means[k, band] = sums[k, band] / sizes[k]
+        if changed < tolerance * sizes.sum():
+            break
+    return sizes
+
+
+@numba.njit(nogil=True)
+def darkest_class(
+    image: np.ndarray, valid: np.ndarray, colour: np.ndarray, means: np.ndarray
+) -> np.ndarray:
+    """(y, x) uint8: 1 where a valid pixel is nearest the first mean, in red alone if need be.
+
+    An image of one class has no ground for anything to be darker than, and so no deposit.
+    """
+    mask = np.zeros(valid.shape, np.uint8)
+    if len(means) < 2:
+        return mask
+    for y in range(valid.shape[0]):
+        for x in range(valid.shape[1]):
+            if not valid[y, x]:
+                continue
+            bands = means.shape[1] if colour[y, x] else 1
+            first = 0.0
+            for k in range(len(means)):
+                distance = 0.0
+                for band in range(bands):
+                    distance += (image[band, y, x] - means[k, band]) ** 2
+                if k == 0:
+                    first = distance
+                elif distance < first:
+                    break
+            else:
+                mask[y, x] = 1
+    return mask
