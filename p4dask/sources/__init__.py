@@ -1,0 +1,1 @@
+"""HiRISE files and catalog tables, read into arrays and frames."""

@@ -1,0 +1,222 @@
+"""Image files: their headers, their limits, and their pixels as 8-bit bands."""
+
+import os
+import struct
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import BinaryIO
+
+import numpy as np
+
+from p4dask.errors import P4daskError, describe
+from p4dask.geometry import SHARD_ROWS, Span, cut
+from p4dask.sources import jp2
+from p4dask.sources.locations import Location
+
+JP2 = "JPEG 2000"
+FORMATS = {
+    **dict.fromkeys((".jp2", ".j2k"), JP2),
+    **dict.fromkeys((".jpg", ".jpeg"), "JPEG"),
+    **dict.fromkeys((".tif", ".tiff"), "TIFF"),
+    ".png": "PNG",
+}
+_SIGNATURES = {
+    JP2: (b"\0\0\0\x0cjP  ", jp2.CODESTREAM_START),
+    "JPEG": (b"\xff\xd8\xff",),
+    "TIFF": (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+"),
+    "PNG": (b"\x89PNG\r\n\x1a\n",),
+}
+
+MAX_WIDTH, MAX_HEIGHT = 40_000, 250_000
+MAX_JP2_PIXELS = 4_000_000_000
+MAX_WHOLE_PIXELS = 400_000_000  # PNG, JPEG and TIFF are decoded in one piece
+
+# Every window of a one-tile JP2 parses the whole file, so windows are as tall as memory allows.
+_WINDOW_VALUES = 4096 * 4096 * 3
+_TO_8_BITS = (np.arange(1024) * 255 // 1024).astype(np.uint8)
+
+
+@dataclass(frozen=True)
+class Header:
+    """An image's shape. `planes` counts its bands and its transparency, if it has any."""
+
+    format: str
+    height: int
+    width: int
+    planes: int
+    value_bytes: int
+
+    @property
+    def bands(self) -> int:
+        return 1 if self.planes < 3 else 3
+
+    @property
+    def windows(self) -> list[Span]:
+        """The rows to decode at a time: whole shards, and never less than one."""
+        if self.format != JP2:
+            return [Span(0, self.height)]
+        shards = max(_WINDOW_VALUES // (self.width * self.planes * SHARD_ROWS), 1)
+        return cut(self.height, shards * SHARD_ROWS, shortest=SHARD_ROWS)
+
+
+def format_of(location: Location) -> str | None:
+    """The image format that a file's name claims."""
+    return FORMATS.get(PurePath(location.name).suffix.lower())
+
+
+def read_header(location: Location) -> Header:
+    """The header of an image that is what its name says, within the limits, and not cut short."""
+    with location.open() as file, _reading(location):
+        found = _sniff(location, file)
+        header = Header(found, *_SHAPE_READERS[found](file))
+        _check_limits(location, header)
+        if found == JP2:
+            jp2.check_whole(file)
+    return header
+
+
+def decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, np.ndarray | None]:
+    """One window as 8-bit bands (band, y, x), and where it is opaque if it has transparency."""
+    bands, opaque = _decode(location, header, rows)
+    if bands.dtype == np.uint8:
+        return bands, opaque
+    if bands.dtype.kind not in "iu":
+        raise P4daskError(f"{location}: holds {bands.dtype} values, and HiRISE's are integers.")
+    low, high = int(bands.min()), int(bands.max())
+    if low < 0 or high >= len(_TO_8_BITS):
+        raise P4daskError(
+            f"{location}: holds the value {low if low < 0 else high}, outside HiRISE's 10 bits "
+            "(0 to 1023). Rescale it to 8 or 10 bits."
+        )
+    converted = np.empty(bands.shape, np.uint8)
+    for piece in cut(len(rows), 128):  # indexing widens its indices to 64 bits
+        converted[:, piece.slice] = _TO_8_BITS[bands[:, piece.slice]]
+    return converted, opaque
+
+
+def decode_mask(location: Location, header: Header, rows: Span) -> np.ndarray:
+    """One window of a mask picture as (y, x) uint8: 1 where it is neither zero nor transparent."""
+    bands, opaque = _decode(location, header, rows)
+    # JPEG turns the zeros around a shape into faint noise, so there the brighter half counts.
+    marked = bands.max(axis=0) > (bands.max() // 2 if header.format == "JPEG" else 0)
+    return (marked if opaque is None else marked & opaque).astype(np.uint8)
+
+
+def _decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, np.ndarray | None]:
+    with _reading(location):
+        if header.format == JP2:
+            pixels = jp2.decode(location.url, rows)
+        else:
+            with location.open() as file:
+                pixels = _DECODERS[header.format](file)
+        planes = np.moveaxis(np.atleast_3d(pixels), -1, 0)
+        if planes.shape[1:] != (len(rows), header.width) or not 0 <= len(planes) - header.bands < 2:
+            raise ValueError("its pixels do not match its header")
+    return planes[: header.bands], planes[-1] > 0 if len(planes) > header.bands else None
+
+
+@contextmanager
+def _reading(location: Location) -> Iterator[None]:
+    try:
+        yield
+    except (P4daskError, MemoryError):
+        raise
+    except (EOFError, struct.error) as error:
+        detail = error if isinstance(error, EOFError) else "it ends inside its header"
+        raise P4daskError(f"{location}: is truncated: {detail}. Download it again.") from None
+    except Exception as error:  # each decoder has errors of its own
+        detail = describe(error).partition(": ")[2] or describe(error)
+        raise P4daskError(
+            f"{location}: cannot be decoded, and may be truncated or damaged: {detail}"
+        ) from None
+
+
+def _sniff(location: Location, file: BinaryIO) -> str:
+    start = file.read(256)
+    file.seek(0)
+    if not start:
+        raise P4daskError(f"{location}: is empty (0 bytes).")
+    claimed = format_of(location)
+    found = next((name for name, marks in _SIGNATURES.items() if start.startswith(marks)), None)
+    if found is None:
+        what = "a web page" if start.lstrip().startswith(b"<") else "something else"
+        wanted = claimed or "JPEG 2000, PNG, JPEG or TIFF"
+        raise P4daskError(f"{location}: is not a {wanted} image, but {what}.")
+    if claimed not in (None, found):
+        raise P4daskError(f"{location}: is a {found} image named as {claimed}. Rename it.")
+    return found
+
+
+def _check_limits(location: Location, header: Header) -> None:
+    most = MAX_JP2_PIXELS if header.format == JP2 else MAX_WHOLE_PIXELS
+    height, width = header.height, header.width
+    if not (0 < width <= MAX_WIDTH and 0 < height <= MAX_HEIGHT and width * height <= most):
+        raise P4daskError(
+            f"{location}: declares {width:,} x {height:,} pixels. The size limit for "
+            f"{header.format} is {MAX_WIDTH:,} wide, {MAX_HEIGHT:,} high and {most:,} in all."
+        )
+    if not 1 <= header.planes <= 4:
+        raise P4daskError(f"{location}: has {header.planes} bands, and one or three are needed.")
+
+
+def _png_shape(file: BinaryIO) -> tuple[int, int, int, int]:
+    width, height, depth, colour_type = struct.unpack(">16x2I2B", file.read(26))
+    return height, width, {0: 1, 2: 3, 3: 3, 4: 2, 6: 4}[colour_type], 2 if depth > 8 else 1
+
+
+def _png_pixels(file: BinaryIO) -> np.ndarray:
+    import imagecodecs  # Pillow would keep only the high byte of 16-bit colour
+
+    data = file.read()
+    if data.rfind(b"IEND") < 0:
+        raise EOFError("it has no end marker")
+    return imagecodecs.png_decode(data)
+
+
+def _jpeg_shape(file: BinaryIO) -> tuple[int, int, int, int]:
+    # Not `Image.open`, whose own size limit is below a HiRISE strip.
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    picture = JpegImageFile(file)
+    if picture.mode not in ("L", "RGB"):
+        raise ValueError(f"it is {picture.mode}, not grey or RGB")
+    return picture.height, picture.width, len(picture.mode), 1
+
+
+def _jpeg_pixels(file: BinaryIO) -> np.ndarray:
+    from PIL.JpegImagePlugin import JpegImageFile
+
+    return np.asarray(JpegImageFile(file))
+
+
+def _tiff_shape(file: BinaryIO) -> tuple[int, int, int, int]:
+    import tifffile
+
+    with tifffile.TiffFile(file, name="") as tiff:
+        page = tiff.pages.first
+        if sum(not other.aspage().subfiletype for other in tiff.pages) > 1:
+            raise ValueError("it holds several pages; save the bands as one RGB page")
+        if page.photometric not in (1, 2, 3, 6):
+            raise ValueError("it is not grey (with 0 for black), RGB or palette")
+        stop = max(map(sum, zip(page.dataoffsets, page.databytecounts, strict=True)))
+        if stop > (size := file.seek(0, os.SEEK_END)):
+            raise EOFError(f"it has {size:,} of {stop:,} bytes")
+        planes = 3 if page.photometric == 3 else page.samplesperpixel
+        return page.imagelength, page.imagewidth, planes, -(-page.bitspersample // 8)
+
+
+def _tiff_pixels(file: BinaryIO) -> np.ndarray:
+    import tifffile
+
+    with tifffile.TiffFile(file, name="") as tiff:
+        page = tiff.pages.first
+        pixels = page.asarray()
+        if page.photometric == 3:
+            return (np.asarray(page.colormap).T >> 8).astype(np.uint8)[pixels]
+        return np.moveaxis(pixels, 0, -1) if page.axes.startswith("S") else pixels
+
+
+_SHAPE_READERS = {JP2: jp2.read_shape, "PNG": _png_shape, "JPEG": _jpeg_shape, "TIFF": _tiff_shape}
+_DECODERS = {"PNG": _png_pixels, "JPEG": _jpeg_pixels, "TIFF": _tiff_pixels}

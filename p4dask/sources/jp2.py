@@ -1,0 +1,108 @@
+"""JPEG 2000 through glymur, with checks that the file is whole."""
+
+import ctypes.util
+import os
+import struct
+import sys
+import threading
+import warnings
+from functools import cache
+from types import ModuleType
+from typing import BinaryIO
+from unittest import mock
+
+import numpy as np
+
+from p4dask.geometry import Span
+
+CODESTREAM_START, _TILE_PART, _CODESTREAM_END = b"\xff\x4f\xff\x51", b"\xff\x90", b"\xff\xd9"
+_lock = threading.Lock()
+
+
+def load_glymur() -> ModuleType:
+    """glymur, with the OpenJPEG inside Pillow's wheel: pip's glymur brings none of its own."""
+    with _lock:
+        return _import_glymur()
+
+
+@cache
+def _import_glymur() -> ModuleType:
+    from PIL import _imaging
+
+    # Opening Pillow's extension also exposes the OpenJPEG that it is linked to, except on Windows.
+    # glymur picks its library once, on import, and has no argument for it; a `glymurrc` still wins.
+    find_library = ctypes.util.find_library
+
+    def find_in_pillow(name: str) -> str | None:
+        return _imaging.__file__ if name == "openjp2" and os.name != "nt" else find_library(name)
+
+    if "glymur" in sys.modules and sys.modules["glymur"].version.openjpeg_version_tuple < (2, 5):
+        for name in [name for name in sys.modules if name.partition(".")[0] == "glymur"]:
+            del sys.modules[name]
+    with mock.patch.object(ctypes.util, "find_library", find_in_pillow):
+        import glymur
+
+    # Earlier versions decode a cut-short stream into a blurred picture without complaint.
+    if glymur.version.openjpeg_version_tuple < (2, 5):
+        raise OSError("OpenJPEG 2.5 or later was not found; install Pillow's wheel, or openjpeg")
+    return glymur
+
+
+def read_shape(file: BinaryIO) -> tuple[int, int, int, int]:
+    """Height, width, bands and bytes per value, from the codestream's header."""
+    start, _ = _codestream(file)
+    file.seek(start + 8)
+    right, bottom, left, top, bands = struct.unpack(">4I16xH", file.read(34))
+    depths, *sampling = zip(*struct.iter_unpack("3B", file.read(3 * bands)), strict=True)
+    if left or top or len(set(depths)) > 1 or {*sampling[0], *sampling[1]} != {1}:
+        raise ValueError("its bands are offset, subsampled or of unequal depth")
+    return bottom, right, bands, 1 if depths[0] & 0x7F < 8 else 2
+
+
+def check_whole(file: BinaryIO) -> None:
+    """Raise unless every tile-part is as long as it says, and the closing marker follows."""
+    start, stop = _codestream(file)
+    size = file.seek(0, os.SEEK_END)
+    if stop > size:
+        raise EOFError(f"it has {size:,} of {stop:,} bytes")
+    offset, has_pixels = start + 2, False
+    while offset + 12 <= stop:
+        file.seek(offset)
+        marker, length, part_length = struct.unpack(">2sH2xI", file.read(10))
+        if marker == _CODESTREAM_END or marker[0] != 0xFF:
+            break
+        if marker == _TILE_PART:  # a length of 0 means "up to the closing marker"
+            offset, has_pixels = offset + part_length if part_length else stop - 2, True
+        else:
+            offset += 2 + length
+    if not has_pixels:
+        raise EOFError("it ends before any pixel data")
+    file.seek(min(offset, size))
+    if file.read(2) != _CODESTREAM_END:
+        raise EOFError("its pixel data stops short of the end marker")
+
+
+def decode(path: str, rows: Span) -> np.ndarray:
+    """(rows, x) or (rows, x, band), in the file's own values."""
+    with warnings.catch_warnings():
+        warnings.filterwarnings("ignore", module="glymur")  # about HiRISE's extra boxes
+        return load_glymur().Jp2kr(path)[rows.slice, :]
+
+
+def _codestream(file: BinaryIO) -> tuple[int, int]:
+    """The byte offsets at which the codestream starts, and claims to stop."""
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    if file.read(4) == CODESTREAM_START:
+        return 0, size
+    offset = 0
+    while offset + 16 <= size:
+        file.seek(offset)
+        length, kind, long_length = struct.unpack(">I4sQ", file.read(16))
+        body = offset + (16 if length == 1 else 8)
+        offset += {0: size - offset, 1: long_length}.get(length, length)
+        if kind == b"jp2c":
+            return body, offset
+        if offset < body:
+            raise ValueError("its boxes are damaged")
+    raise EOFError("it ends before any pixel data")
