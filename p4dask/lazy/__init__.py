@@ -1,0 +1,1 @@
+"""Kernels and models over Dask blocks: xarray in, xarray out, and no pixel read early."""

@@ -1,0 +1,194 @@
+"""The segmentation methods. Each measures the whole image first, then maps it block by block."""
+
+import os
+from contextlib import suppress
+from typing import TYPE_CHECKING, Any
+
+import dask
+import dask.array as da
+import numpy as np
+import xarray as xr
+from dask.delayed import Delayed
+from dask.graph_manipulation import bind
+
+from p4dask.errors import P4daskError
+from p4dask.geometry import Span, reduced_area
+from p4dask.lazy.blocks import map_with_halo, per_block, stack
+from p4dask.lazy.images import require
+from p4dask.lazy.names import PROBABILITY, check_layer_name
+from p4dask.models import inference
+from p4dask.models.folder import BUILT_IN, Model, read_model
+from p4dask.sources.locations import Where
+
+if TYPE_CHECKING:
+    from p4dask.kernels.clustering import Histogram
+
+# The paper's settings. `smallest_px` is at full size.
+ISODATA: dict[str, Any] = {"classes": 5, "iterations": 200, "tolerance": 1e-4, "smallest_px": 150}
+
+# Probabilities are kept in a byte. An odd number of steps puts no level on 0.5, where a reader's
+# `>` and `>=` would disagree with the mask, and leaves 255 free to mean "never written".
+PROBABILITY_STEPS = 253
+
+
+def isodata(
+    observation: xr.Dataset,
+    *,
+    classes: int = ISODATA["classes"],
+    iterations: int = ISODATA["iterations"],
+    tolerance: float = ISODATA["tolerance"],
+    smallest_px: int = ISODATA["smallest_px"],
+) -> xr.Dataset:
+    """The observation with a lazy `isodata` layer (y, x) uint8, 1 for deposit.
+
+    `classes` are fitted to the whole image, for at most `iterations` or until under `tolerance` of
+    the pixels change class. The darkest in red is the deposit, less its regions of under
+    `smallest_px` full-size pixels. The defaults are the paper's.
+    """
+    from p4dask.kernels import clustering, regions
+
+    if not (2 <= classes <= 256 and iterations >= 1 and 0 <= smallest_px <= 10**6):
+        raise P4daskError(
+            "ISODATA needs 2 to 256 classes, an iteration or more, and smallest_px up to 1,000,000."
+        )
+    planes, red = _planes(observation)
+    counts = per_block(_histogram, planes, red)
+    while len(counts) > 1:
+        merge = dask.delayed(clustering.merge, pure=True)
+        counts = [merge(*counts[i : i + 4]) for i in range(0, len(counts), 4)]
+    fit = dask.delayed(clustering.fit, pure=True)
+    means = fit(counts[0], len(planes) - 2, classes, iterations, tolerance)
+    smallest = reduced_area(smallest_px, observation.attrs.get("reduced_by", 1))
+    mask = map_with_halo(
+        _isodata,
+        _after(means, planes, observation),
+        regions.halo(smallest),
+        outputs=1,
+        red=red,
+        means=means,
+        smallest=smallest,
+    )
+    return observation.assign(isodata=(("y", "x"), mask[0], {"method": "isodata"}))
+
+
+def predict(
+    observation: xr.Dataset, model: Where | Model = BUILT_IN, *, name: str | None = None
+) -> xr.Dataset:
+    """The observation with a network's lazy layers: `<name>` and `<name>_probability`.
+
+    `model` is `"cnn"`, the built-in one, or a model folder, whose name is the default `name`. The
+    mask is (y, x) uint8, 1 for deposit; the probability is float32, and 0 where data is missing.
+    """
+    model = model if isinstance(model, Model) else read_model(model)
+    name = name or model.name
+    check_layer_name(name, model)
+    mask, levels = predicted(observation, model)
+    return observation.assign(
+        {
+            name: (("y", "x"), mask, {"method": model.architecture}),
+            name + PROBABILITY: (("y", "x"), as_probability(levels)),
+        }
+    )
+
+
+def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array]:
+    """The mask, and the probability in `PROBABILITY_STEPS`: each (y, x) uint8."""
+    planes, red = _planes(observation)
+    # The networks' second and third inputs are blue-green and blue, which an IRB product lacks.
+    bands = len(planes) - 2 if red == 0 else 1
+    means = dask.delayed(_band_means, pure=True)(per_block(_band_sums, planes, red))
+    both = map_with_halo(
+        _predict,
+        _after(means, planes, observation),
+        model.halo,
+        outputs=2,
+        red=red,
+        bands=bands,
+        means=means,
+        model=model,
+    )
+    return both[0], both[1]
+
+
+def as_probability(levels: da.Array) -> da.Array:
+    table = np.full(256, np.nan, np.float32)
+    table[: PROBABILITY_STEPS + 1] = np.linspace(0, 1, PROBABILITY_STEPS + 1)
+    return levels.map_blocks(table.__getitem__, meta=np.empty((0, 0), np.float32))
+
+
+def load_on_worker(model: Model) -> None:
+    """Load a network into this process, if it is not there yet, with threads to fit its worker."""
+    import distributed
+
+    # The backend reads these once, on import. Left alone, it takes every core of the node and
+    # all of a GPU's memory, in every worker.
+    with suppress(ValueError):
+        threads = distributed.get_worker().state.nthreads
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    inference.network_of(model)
+
+
+def _planes(observation: xr.Dataset) -> tuple[da.Array, int]:
+    """The bands, `valid` and `colour` as one array, and which band is red."""
+    require(observation, "image", "valid", "colour")
+    image = observation["image"]
+    bands = list(image["band"].to_numpy() if "band" in image.coords else image.attrs["bands"])
+    if image.dtype != np.uint8 or image.dims != ("band", "y", "x") or "red" not in bands:
+        raise P4daskError("`image` must be uint8, (band, y, x), and have a band named red.")
+    planes = stack(image.data, observation["valid"].data, observation["colour"].data)
+    return planes, bands.index("red")
+
+
+def _after(measure: Delayed, planes: da.Array, observation: xr.Dataset) -> da.Array:
+    """The planes for the second pass, read again from a store rather than held since the first.
+
+    Pixels that come straight from a file are held, since decoding costs far more than memory.
+    """
+    stored = "preferred_chunks" in observation["image"].encoding
+    return bind(planes, measure) if stored and planes.npartitions > 1 else planes
+
+
+def _split(block: np.ndarray, red: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    image = np.roll(block[:-2], -red, axis=0) if red else block[:-2]
+    return np.ascontiguousarray(image), block[-2], block[-1]
+
+
+def _histogram(block: np.ndarray, rows: Span, red: int) -> "Histogram":
+    from p4dask.kernels.clustering import histogram
+
+    return histogram(*_split(block, red))
+
+
+def _isodata(
+    block: np.ndarray, core: Span, red: int, means: np.ndarray, smallest: int
+) -> np.ndarray:
+    from p4dask.kernels.clustering import darkest_class
+    from p4dask.kernels.regions import remove_small
+
+    return remove_small(darkest_class(*_split(block, red), means), smallest)[None, core.slice]
+
+
+def _band_sums(block: np.ndarray, rows: Span, red: int) -> np.ndarray:
+    """(band, 2) int64: the sum and the number of each band's values that are data."""
+    image, valid, colour = _split(block, red)
+    masks = [valid == 1, *[colour == 1] * (len(image) - 1)]
+    pairs = zip(image, masks, strict=True)
+    return np.array([((band * mask).sum(), mask.sum()) for band, mask in pairs], np.int64)
+
+
+def _band_means(sums: list[np.ndarray]) -> np.ndarray:
+    total, count = np.sum(sums, axis=0).T
+    return total / np.maximum(count, 1)
+
+
+def _predict(
+    block: np.ndarray, core: Span, red: int, bands: int, means: np.ndarray, model: Model
+) -> np.ndarray:
+    load_on_worker(model)
+    image, valid, colour = _split(block, red)
+    chance = inference.probability(model, image[:bands], valid, colour, means[:bands], core)
+    levels = np.rint(chance * PROBABILITY_STEPS).astype(np.uint8)
+    return np.stack([levels > model.threshold * PROBABILITY_STEPS, levels])

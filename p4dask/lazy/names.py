@@ -1,0 +1,29 @@
+"""Which names a method's layer may take."""
+
+import re
+
+from p4dask.errors import P4daskError
+from p4dask.models.folder import BUILT_IN, Model
+
+PROBABILITY = "_probability"
+
+_TAKEN = {
+    *("image", "valid", "colour", "catalog", "labelled", "isodata", BUILT_IN),
+    *("band", "y", "x", "truth", "counts", "zarr.json"),
+    *("marking", "markings", "marking_column", "tile_id", "tile_axis", "tile_centres"),
+}
+
+
+def check_layer_name(name: str, model: Model) -> None:
+    """Refuse a name that is no safe folder name, or that another variable has or may get."""
+    if name == model.location == BUILT_IN:
+        return
+    if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
+        cause = "must be up to 64 letters, digits, '_', '-' and '.'"
+    elif name.lower() in _TAKEN or name.lower().endswith(PROBABILITY):
+        cause = "clashes with another variable"
+    else:
+        return
+    raise P4daskError(
+        f"The layer name {name!r} {cause}. Give another, as in --method mine={model.location}"
+    )
