@@ -1,0 +1,1 @@
+"""The Zarr store: its layout, its commits, and reading it back."""

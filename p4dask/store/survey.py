@@ -1,0 +1,161 @@
+"""Reading a store: every observation's record at once, and its pixels on demand."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import dask.array as da
+import numpy as np
+import pandas as pd
+import xarray as xr
+from dask.base import tokenize
+
+from p4dask.errors import P4daskError
+from p4dask.geometry import DEFAULT_BLOCK_ROWS, Tiles, blocks, tile_grid
+from p4dask.lazy.images import as_observation, check_sizes
+from p4dask.lazy.methods import as_probability
+from p4dask.lazy.names import PROBABILITY
+from p4dask.lazy.truth import with_tables
+from p4dask.sources.locations import Location, Where
+from p4dask.store.arrays import StoredArray
+from p4dask.store.manifest import IMAGE, TRUTH, Manifest, arrays_of, read_manifest
+
+SUFFIX = ".zarr"
+
+
+class Survey(Mapping[str, xr.Dataset]):
+    """The observations of a store, by name, as they were when it was opened.
+
+    Each is a lazy Dataset. `observations` is a table of their metadata.
+    """
+
+    def __init__(
+        self, folders: dict[str, Location], manifests: dict[str, Manifest], block_rows: int
+    ) -> None:
+        self.folders, self.manifests, self.block_rows = folders, manifests, block_rows
+
+    def __getitem__(self, name: str) -> xr.Dataset:
+        return open_observation(self.folders[name], self.manifests[name], self.block_rows)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.manifests
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self.manifests)
+
+    def __len__(self) -> int:
+        return len(self.manifests)
+
+    def __repr__(self) -> str:
+        methods = sorted({name for each in self.manifests.values() for name in each.methods})
+        return f"<Survey of {len(self)} observations; methods: {', '.join(methods) or 'none'}>"
+
+    @property
+    def observations(self) -> pd.DataFrame:
+        """One row per observation: its size, whether it has truth, and its metadata."""
+        rows = [
+            each.attrs
+            | {"height": each.shape[1], "width": each.shape[2], "truth": TRUTH in each.layers}
+            for each in self.manifests.values()
+        ]
+        table = pd.DataFrame(rows, pd.Index(list(self), name="obsid"))
+        return table.drop(columns=["obsid", "format_version"], errors="ignore")
+
+    def select(self, names: Iterable[str]) -> "Survey":
+        """The survey of just these observations."""
+        return Survey(self.folders, {name: self.manifests[name] for name in names}, self.block_rows)
+
+
+def open_survey(
+    store: Where | Location,
+    *,
+    names: Iterable[str] | None = None,
+    block_rows: int = DEFAULT_BLOCK_ROWS,
+) -> Survey:
+    """Open a store, on disk or at a URL: all its observations, or those in `names`.
+
+    One small file per observation is read, and no pixels.
+    """
+    check_sizes(None, block_rows)
+    store = Location.of(store)
+    folders = observation_folders(store)
+    if names is not None:
+        try:
+            folders = {name: folders[name] for name in names}
+        except KeyError as error:
+            raise P4daskError(f"{store}: has no observation named {error}.") from None
+    manifests = {}
+    for name, manifest in read_manifests(folders).items():
+        if isinstance(manifest, P4daskError):
+            raise manifest
+        if IMAGE in manifest.layers:
+            manifests[name] = manifest
+    if not manifests:
+        raise P4daskError(f"{store}: holds no observation. `p4dask run --out` makes a store.")
+    return Survey(folders, manifests, block_rows)
+
+
+def observation_folders(store: Location) -> dict[str, Location]:
+    """The `<name>.zarr` folders of a store, or the store itself if it is one observation's."""
+    if not store.is_folder():
+        raise P4daskError(f"{store}: is a file, and a store is a folder.")
+    found = [folder for folder in store.children()[1] if folder.name.endswith(SUFFIX)]
+    if not found and store.name.endswith(SUFFIX):
+        found = [store]
+    return {folder.name.removesuffix(SUFFIX): folder for folder in found}
+
+
+def read_manifests(folders: dict[str, Location]) -> dict[str, Manifest | P4daskError]:
+    """Each folder's manifest, or what is wrong with it. Other people's folders are left out."""
+
+    def read(folder: Location) -> Manifest | P4daskError | None:
+        try:
+            return read_manifest(folder)
+        except P4daskError as error:
+            return error
+
+    remote = any(not folder.is_local for folder in folders.values())
+    with ThreadPoolExecutor(32 if remote else 1) as pool:
+        results = zip(folders, pool.map(read, folders.values()), strict=True)
+        return {name: result for name, result in results if result is not None}
+
+
+def open_observation(folder: Location, manifest: Manifest, block_rows: int) -> xr.Dataset:
+    """The committed layers of one observation, in blocks of `block_rows`."""
+    rows = tuple(len(span) for span in blocks(manifest.shape[1], block_rows))
+    paths = [path for layer in manifest.layers for path in arrays_of(layer) if "/" not in path]
+    arrays, attrs = {}, {}
+    for path in filter(manifest.nodes.__contains__, paths):
+        node = manifest.nodes[path]
+        source = StoredArray.at(folder / path, node)
+        array = da.map_blocks(
+            _read_block,
+            source,
+            chunks=(*((n,) for n in node["shape"][:-2]), rows, (node["shape"][-1],)),
+            meta=np.empty((0,) * len(node["shape"]), np.uint8),
+            name=f"read-{tokenize(source.location.url, source.node, rows)}",
+        )
+        arrays[path] = as_probability(array) if path.endswith(PROBABILITY) else array
+        hidden = ("scale_factor", "_FillValue")
+        attrs[path] = {key: value for key, value in node["attributes"].items() if key not in hidden}
+    observation = as_observation(arrays, attrs, manifest.attrs)
+    observation["image"].encoding["preferred_chunks"] = {"y": rows[0]}
+    if TRUTH not in manifest.layers:
+        return observation
+    markings = read_table(folder, manifest, "truth/markings")
+    return with_tables(observation, markings, read_tiles(folder, manifest))
+
+
+def read_table(folder: Location, manifest: Manifest, path: str) -> np.ndarray:
+    return StoredArray.at(folder / path, manifest.nodes[path])[...]
+
+
+def read_tiles(folder: Location, manifest: Manifest) -> Tiles:
+    if TRUTH not in manifest.layers:
+        return tile_grid(manifest.obsid, *manifest.shape[1:], manifest.reduced_by)
+    ids = read_table(folder, manifest, "truth/tile_id").tolist()
+    return Tiles(ids, read_table(folder, manifest, "truth/tile_centres"))
+
+
+def _read_block(source: StoredArray, block_info: dict[Any, Any]) -> np.ndarray:
+    return source[tuple(slice(*bounds) for bounds in block_info[None]["array-location"])]
