@@ -1,0 +1,34 @@
+"""Tables as text, in which users' own text stays text."""
+
+import re
+
+import pandas as pd
+
+
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
+def as_csv(table: pd.DataFrame) -> str:
+    """CSV, with a quote mark before any text that a spreadsheet would run as a formula."""
+
+    def defuse(cell: str) -> str:
+        return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
+
+    texts = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
+    safe = {name: table[name].map(lambda c: defuse(printable(c)), "ignore") for name in texts}
+    return table.assign(**safe).to_csv(index=False, lineterminator="\n")
+
+
+def as_table(table: pd.DataFrame) -> str:
+    """Aligned columns, never cut to a terminal's width. What is missing is blank."""
+    columns = []
+    for name, values in table.items():
+        numeric = pd.api.types.is_numeric_dtype(values)
+        style = "{:.4f}" if values.dtype.kind == "f" else "{}"
+        style = "{:.4g}" if name == "reduced_by" else style
+        cells = [str(name), *("" if pd.isna(v) else printable(style.format(v)) for v in values)]
+        width = max(map(len, cells))
+        columns.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in cells])
+    return "".join("  ".join(row).rstrip() + "\n" for row in zip(*columns, strict=True))

@@ -1,0 +1,1 @@
+"""What to compute, in what order and on which cluster; failures and progress."""

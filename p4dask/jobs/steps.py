@@ -1,0 +1,148 @@
+"""Carrying out one observation's plan: convert, rasterize, segment, count."""
+
+import logging
+from typing import Any
+
+import dask
+import xarray as xr
+from dask.delayed import Delayed
+
+from p4dask.geometry import MARKING_COLUMNS
+from p4dask.jobs.plan import Plan, make_plan
+from p4dask.jobs.requests import Request
+from p4dask.jobs.runner import Runner
+from p4dask.kernels.counts import COUNTS
+from p4dask.lazy import counts, images, methods, truth
+from p4dask.lazy.names import PROBABILITY
+from p4dask.sources.images import decode, decode_mask, read_header
+from p4dask.sources.products import Product
+from p4dask.store.arrays import NEVER_WRITTEN
+from p4dask.store.claims import Claim
+from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
+from p4dask.store.survey import open_observation
+from p4dask.store.writer import Writer
+
+log = logging.getLogger(__name__)
+
+
+def advance(request: Request, claim: Claim, runner: Runner | None = None) -> bool:
+    """Bring a claimed observation up to date, and say whether any layer had to be written.
+
+    It plans afresh from the store, so it may be repeated after any interruption. With no runner
+    everything happens in this thread, which is how a worker takes a small observation whole.
+    """
+    runner = runner or Runner(scheduler="synchronous")
+    plan = make_plan(request)
+    if plan.is_current:
+        return False
+    _rehearse(request, plan, runner)
+    writer = Writer(request.folder, plan.manifest, claim)
+    replaced = [IMAGE] if IMAGE in plan.steps else []
+    _withdraw(writer, replaced + plan.outdated)
+    writer.commit()
+
+    for layer, details in plan.steps.items():
+        if layer.startswith(COUNTS_OF):
+            continue
+        _withdraw(writer, [layer])
+        if layer == IMAGE:
+            tasks = _convert(request, plan, writer)
+        elif layer == TRUTH:
+            tasks = _rasterize(request, writer)
+        else:
+            tasks = _segment(request, layer, writer)
+        runner.compute(tasks, layer)
+        writer.publish({layer: details})
+        log.debug("%s: wrote %s", request.name, layer)
+    _count(request, plan, writer, runner)
+    return bool(plan.steps)
+
+
+def _rehearse(request: Request, plan: Plan, runner: Runner) -> None:
+    """Read what is to replace a layer before giving that layer up, so bad input loses nothing."""
+    replacing = plan.steps.keys() & plan.manifest.layers.keys()
+    trials = []
+    for layer, file, read in ((IMAGE, request.source, decode), (TRUTH, request.mask, decode_mask)):
+        if layer in replacing and file is not None:
+            header = read_header(file)
+            trials += [dask.delayed(_try)(read, file, header, rows) for rows in header.windows]
+    for layer in replacing & request.methods.keys():
+        if model := request.methods[layer]:
+            trials.append(dask.delayed(methods.load_on_worker)(model))
+    if trials:
+        runner.compute(trials)
+
+
+def _try(read: Any, *args: Any) -> None:
+    read(*args)
+
+
+def _withdraw(writer: Writer, layers: list[str]) -> None:
+    """Withdraw layers, with the counts that were made from them."""
+    everything = IMAGE in layers or TRUTH in layers
+    counted = [COUNTS_OF + name for name in writer.manifest.methods if everything or name in layers]
+    writer.withdraw(layers + counted)
+
+
+def _open(request: Request, writer: Writer) -> xr.Dataset:
+    return open_observation(request.folder, writer.manifest, request.block_rows)
+
+
+def _convert(request: Request, plan: Plan, writer: Writer) -> list[Delayed]:
+    assert request.source is not None
+    assert plan.header is not None
+    bands = Product(plan.manifest.product).band_names(plan.header.bands)
+    arrays = images.decoded(request.source, plan.header, bands)
+    attrs: dict[str, dict[str, Any]] = {
+        "image": {"long_name": "8-bit brightness", "bands": bands},
+        "valid": {"long_name": "red has data"},
+        "colour": {"long_name": "every band has data"},
+    }
+    return [task for name in arrays for task in writer.raster(name, arrays[name], attrs[name])]
+
+
+def _rasterize(request: Request, writer: Writer) -> list[Delayed]:
+    if request.mask is not None:
+        result = truth.from_mask(_open(request, writer), request.mask)
+    else:
+        assert request.truth is not None
+        result = truth.burn(_open(request, writer), request.truth)
+    labels = {"markings": MARKING_COLUMNS, "tile_centres": ("x", "y"), "tile_id": ()}
+    for name, columns in labels.items():
+        attrs = {"columns": list(columns)} if columns else {}
+        dimensions = tuple(map(str, result[name].dims))
+        writer.table(f"{TRUTH}/{name}", result[name].to_numpy(), dimensions, attrs)
+    return [
+        *writer.raster("catalog", result["catalog"].data, {"long_name": "marked by volunteers"}),
+        *writer.raster("labelled", result["labelled"].data, {"long_name": "seen by volunteers"}),
+    ]
+
+
+def _segment(request: Request, name: str, writer: Writer) -> list[Delayed]:
+    observation, model = _open(request, writer), request.methods[name]
+    if model is None:
+        mask = methods.isodata(observation)["isodata"].data
+        return writer.raster(name, mask, {"long_name": "deposit", "method": "isodata"})
+    mask, levels = methods.predicted(observation, model)
+    scaled = {"scale_factor": 1 / methods.PROBABILITY_STEPS, "_FillValue": NEVER_WRITTEN}
+    return [
+        *writer.raster(name, mask, {"long_name": "deposit", "method": model.architecture}),
+        *writer.raster(name + PROBABILITY, levels, {"long_name": "chance of deposit"} | scaled),
+    ]
+
+
+def _count(request: Request, plan: Plan, writer: Writer, runner: Runner) -> None:
+    layers = [layer for layer in plan.steps if layer.startswith(COUNTS_OF)]
+    if not layers:
+        return
+    writer.withdraw(layers)
+    lazy = counts.count(_open(request, writer), [name.removeprefix(COUNTS_OF) for name in layers])
+    (result,) = runner.compute(lazy.to_delayed().ravel().tolist(), layers[0])
+    details = {}
+    for layer, rows in zip(layers, result, strict=True):
+        writer.table(layer, rows[1:], ("tile_id", "count"), {"columns": list(COUNTS)})
+        details[layer] = plan.steps[layer] | {
+            "totals": dict(zip(COUNTS, rows[0].tolist(), strict=True))
+        }
+    writer.publish(details)
+    log.debug("%s: wrote %s", request.name, "counts")
