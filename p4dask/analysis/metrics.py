@@ -47,8 +47,9 @@ def score(observations: Observations, by: str = "image") -> xr.Dataset:
 
     `observations` is a survey, whose stored counts are used, or one or more Datasets, whose pixels
     are counted. The result's dimensions are the key (`tile_id`, `obsid`, `region` or none) and
-    `method`. `observations` counts those with the method's layer, and `scored` those with truth
-    too; metrics are NaN where they are undefined. Different reductions cannot be pooled.
+    `layer`, the method: xarray keeps `sel(method=...)` for itself. The variable `observations`
+    counts those that have the layer, and `scored` those with truth too. Metrics are NaN where they
+    are undefined. Different reductions cannot be pooled.
     """
     return reduce_counts(_count_all(observations, by), by)
 
@@ -65,9 +66,9 @@ def metrics(observations: Observations | Where, by: str = "all") -> pd.DataFrame
     tables = []
     for reduced_by in sorted({each.reduced_by for each in counted}):
         scores = reduce_counts([each for each in counted if each.reduced_by == reduced_by], by)
-        table = scores.compute().to_dataframe(dim_order=[*key, "method"]).reset_index()
+        table = scores.compute().to_dataframe(dim_order=[*key, "layer"]).reset_index()
         tables.append(table[table["observations"] > 0].assign(reduced_by=reduced_by))
-    table = pd.concat(tables, ignore_index=True)
+    table = pd.concat(tables, ignore_index=True).rename(columns={"layer": "method"})
     for name in _CONFUSION:
         table[name] = table[name].astype("Int64").where(table["scored"] > 0)
     if by in ("image", "region"):
@@ -93,7 +94,7 @@ def reduce_counts(counted: list[Counted], by: str) -> xr.Dataset:
     def per_row(field: str) -> np.ndarray:
         return np.repeat([getattr(each, field) for each in counted], rows)
 
-    coords: dict[str, Any] = {"method": methods}
+    coords: dict[str, Any] = {"layer": methods}
     if by in ("region", "all"):
         labels = per_row("region") if by == "region" else np.zeros(len(counted))
         coords[key], groups = np.unique(labels, return_inverse=True)
@@ -114,7 +115,7 @@ def reduce_counts(counted: list[Counted], by: str) -> xr.Dataset:
     tallies = da.from_delayed(pooled, shape, np.int64)
     variables = {name: tallies[..., i] for i, name in enumerate(_TALLIES)}
     variables |= ratios(variables)
-    scores = xr.Dataset({name: ((key, "method"), v) for name, v in variables.items()}, coords)
+    scores = xr.Dataset({name: ((key, "layer"), v) for name, v in variables.items()}, coords)
     return scores.isel(all=0, drop=True) if by == "all" else scores
 
 
@@ -147,7 +148,7 @@ def _count_all(observations: Observations, by: str) -> list[Counted]:
     elif isinstance(observations, xr.Dataset):
         counted = [_from_pixels(observations, by)]
     else:
-        datasets = observations.values() if isinstance(observations, Mapping) else observations
+        datasets: Any = observations.values() if isinstance(observations, Mapping) else observations
         counted = [_from_pixels(observation, by) for observation in datasets]
     counted = [each for each in counted if each.methods]
     if not counted:

@@ -13,6 +13,7 @@ from p4dask.jobs.requests import Request
 from p4dask.jobs.runner import Runner
 from p4dask.kernels.counts import COUNTS
 from p4dask.lazy import counts, images, methods, truth
+from p4dask.lazy.backend import load_on_worker
 from p4dask.lazy.names import PROBABILITY
 from p4dask.sources.images import decode, decode_mask, read_header
 from p4dask.sources.products import Product
@@ -68,7 +69,7 @@ def _rehearse(request: Request, plan: Plan, runner: Runner) -> None:
             trials += [dask.delayed(_try)(read, file, header, rows) for rows in header.windows]
     for layer in replacing & request.methods.keys():
         if model := request.methods[layer]:
-            trials.append(dask.delayed(methods.load_on_worker)(model))
+            trials.append(dask.delayed(load_on_worker)(model))
     if trials:
         runner.compute(trials)
 

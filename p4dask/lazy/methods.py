@@ -1,7 +1,5 @@
 """The segmentation methods. Each measures the whole image first, then maps it block by block."""
 
-import os
-from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -13,6 +11,7 @@ from dask.graph_manipulation import bind
 
 from p4dask.errors import P4daskError
 from p4dask.geometry import Span, reduced_area
+from p4dask.lazy.backend import load_on_worker
 from p4dask.lazy.blocks import map_with_halo, per_block, stack
 from p4dask.lazy.images import require
 from p4dask.lazy.names import PROBABILITY, check_layer_name
@@ -114,21 +113,6 @@ def as_probability(levels: da.Array) -> da.Array:
     table = np.full(256, np.nan, np.float32)
     table[: PROBABILITY_STEPS + 1] = np.linspace(0, 1, PROBABILITY_STEPS + 1)
     return levels.map_blocks(table.__getitem__, meta=np.empty((0, 0), np.float32))
-
-
-def load_on_worker(model: Model) -> None:
-    """Load a network into this process, if it is not there yet, with threads to fit its worker."""
-    import distributed
-
-    # The backend reads these once, on import. Left alone, it takes every core of the node and
-    # all of a GPU's memory, in every worker.
-    with suppress(ValueError):
-        threads = distributed.get_worker().state.nthreads
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
-        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
-    os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    inference.network_of(model)
 
 
 def _planes(observation: xr.Dataset) -> tuple[da.Array, int]:

@@ -69,5 +69,5 @@ def probability(
                 chance = network.predict_on_batch(patch)[0, ..., 0]
             inner = rows.within(tall).slice, columns.within(wide).slice
             result[out_rows.slice, columns.slice] = chance[inner]
-    result *= valid
+    result *= valid[core.slice]
     return result

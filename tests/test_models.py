@@ -1,0 +1,124 @@
+import json
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+import p4dask
+from p4dask.models import folder, inference
+from tests.helpers import plain, save, scene
+
+BUILT_IN = Path(folder.__file__).parent / "builtin"
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return Path(shutil.copytree(BUILT_IN, tmp_path / "mine"))
+
+
+def describe(model, **changes):
+    path = model / "model.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+def test_patches_and_blocks_equal_one_pass_over_the_whole_image(tmp_path):
+    pixels = scene((1100, 2150), radius=30)[0]
+    observation = p4dask.open_image(save(tmp_path / "a.png", pixels), block_rows=1024)
+    blockwise = p4dask.predict(observation).compute()
+
+    whole = np.zeros((1, 1120, 2176, 3), np.float32)
+    whole[0, :1100, :2150] = pixels / pixels.mean(axis=(0, 1)) - 1
+    expected = inference.network_of(folder.read_model("cnn")).predict_on_batch(whole)
+    expected = expected[0, :1100, :2150, 0]
+    assert expected[1000:1050].max() > 0.5
+    assert expected[:, 2030:2070].max() > 0.5
+    np.testing.assert_allclose(blockwise["cnn_probability"], expected, atol=0.5 / 253 + 1e-4)
+    np.testing.assert_array_equal(blockwise["cnn"], blockwise["cnn_probability"] > 0.5)
+
+
+def test_the_cnns_halo_is_its_whole_receptive_field():
+    model = folder.read_model("cnn")
+    network = inference.network_of(model)
+    inputs = np.random.default_rng(0).normal(0, 0.3, (1, 640, 32, 3)).astype(np.float32)
+    before = network.predict_on_batch(inputs)
+    reach = 0
+    for row in range(304, 336):
+        changed = inputs.copy()
+        changed[0, row] += 50
+        rows = np.flatnonzero((network.predict_on_batch(changed) != before).any(axis=(0, 2, 3)))
+        reach = max(reach, abs(rows - row).max())
+    assert model.halo / 2 < reach <= model.halo
+
+
+def test_hrnet_is_the_papers_and_runs_from_a_folder(tmp_path):
+    network = folder.build_network("hrnet")
+    assert network.count_params() == 7_488_852
+    pixels = scene((96, 64))[0]
+    inputs = (pixels / pixels.mean(axis=(0, 1)) - 1)[None].astype(np.float32)
+    for _ in range(40):  # settle the batch-norm statistics, or every output is 0 or 1
+        network(inputs, training=True)
+    folder.save_model(network, tmp_path / "deep", trained_on="nothing")
+    p4dask.run(save(tmp_path / "a.png", pixels), tmp_path / "store", methods=[tmp_path / "deep"])
+    expected = np.asarray(network(inputs))[0, ..., 0]
+    assert expected.std() > 0.02
+    np.testing.assert_allclose(
+        plain(tmp_path / "store", "a").deep_probability, expected, atol=0.003
+    )
+
+
+def test_a_model_is_loaded_once_per_process(tmp_path, copy):
+    describe(copy, threshold=0.7)
+    image = save(tmp_path / "a.png", scene((2100, 100))[0])
+    before = inference._load_once.cache_info().misses
+    p4dask.run(image, tmp_path / "store", methods=[f"strict={copy}"], block_rows=1024)
+    assert inference._load_once.cache_info().misses == before + 1
+    stored = plain(tmp_path / "store", "a")
+    np.testing.assert_array_equal(stored["strict"], stored["strict_probability"] > 0.7)
+
+
+def test_one_band_is_enough(tmp_path):
+    pixels = scene((400, 400))[0]
+    masks = [
+        p4dask.predict(p4dask.open_image(save(tmp_path / name, bands)))["cnn"].to_numpy()
+        for name, bands in (("colour.png", pixels), ("red.png", pixels[..., 0]))
+    ]
+    assert 2 * (masks[0] & masks[1]).sum() / (masks[0].sum() + masks[1].sum()) > 0.9
+
+
+@pytest.mark.parametrize(
+    "changes",
+    [{"architecture": "os.system"}, {"format_version": 2}, {"halo": 100}, {"threshold": "high"}],
+    ids=str,
+)
+def test_a_bad_description_is_refused(copy, changes):
+    describe(copy, **changes)
+    with pytest.raises(p4dask.P4daskError, match=f"model.json: {next(iter(changes))} is"):
+        folder.read_model(copy)
+
+
+@pytest.mark.parametrize("fault", ["pickle", "shape", "nan", "absent", "cut"])
+def test_bad_weights_are_refused_and_the_old_layer_stays(tmp_path, copy, fault):
+    image, store = save(tmp_path / "a.png", scene((64, 64))[0]), tmp_path / "store"
+    p4dask.run(image, store, methods=[copy])
+    before = plain(store, "a")
+    weights = dict(np.load(copy / "weights.npz"))
+    key = "down0.kernel"
+    if fault == "absent":
+        del weights[key]
+    elif fault != "cut":
+        bad = {"pickle": np.array([print]), "shape": np.ones(3), "nan": weights[key] * np.nan}
+        weights[key] = bad[fault]
+    np.savez(copy / "weights.npz", **weights)
+    if fault == "cut":
+        (copy / "weights.npz").write_bytes(b"PK")
+    with pytest.raises(p4dask.P4daskError, match=r"weights\.npz: not usable"):
+        p4dask.run(image, store, methods=[copy])
+    assert plain(store, "a").identical(before)
+
+
+@pytest.mark.parametrize("name", ["image", "Catalog", "isodata", "cnn", "a_probability", "../up"])
+def test_a_layer_name_that_clashes_is_refused(tmp_path, copy, survey, name):
+    with pytest.raises(p4dask.P4daskError, match="layer name"):
+        p4dask.run(survey[0], tmp_path / "store", methods=[f"{name}={copy}"])
+    assert not (tmp_path / "store").exists()

@@ -1,0 +1,50 @@
+"""Real images, at the sizes that the reference data has them."""
+
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+
+import p4dask
+from tests.helpers import save
+
+
+def test_both_methods_find_the_volunteers_markings(reference, tmp_path):
+    source = reference / "labelled"
+    p4dask.run(source / "images", tmp_path, catalog=source / "catalog", masks=source / "masks")
+    table = p4dask.metrics(tmp_path).set_index("method")
+    assert table["scored"].tolist() == [11, 11]
+    assert (table["dice"] > 0.6).all()
+
+
+def test_isodata_matches_the_papers_envi_areas(reference, tmp_path):
+    builder = reference.parent / "tools" / "build_tenth.py"
+    subprocess.run([sys.executable, builder, tmp_path / "images"], check=True)
+    paper = pd.read_csv(reference / "tenth/observations.csv", index_col=0).query(
+        "tile_share >= 0.9"
+    )
+    images = [tmp_path / "images" / f"{obsid}.png" for obsid in paper.index]
+    layers = [p4dask.isodata(p4dask.open_image(image, reduced_by=10)) for image in images]
+    ours = p4dask.metrics(layers, "image").set_index("obsid")
+    log_ratio = np.log(100 * ours["predicted_px"] / paper["paper_isodata_px"])
+    assert log_ratio.count() == 65
+    assert log_ratio.abs().median() <= 0.33
+    assert abs(log_ratio.median()) <= 0.15
+
+
+@pytest.mark.parametrize("suffix", [".png", ".jpg"])
+@pytest.mark.parametrize("bands", [np.s_[0], np.s_[:]], ids=["red", "all"])
+def test_a_dead_half_leaves_the_other_halfs_coverage(reference, tmp_path, suffix, bands):
+    def coverage(pixels):
+        observation = p4dask.open_image(
+            save(tmp_path / f"a{suffix}", pixels), reduced_by=4048 / 512
+        )
+        return p4dask.metrics(p4dask.predict(p4dask.isodata(observation)))["coverage"].to_numpy()
+
+    pixels = np.array(Image.open(reference / "browse/ESP_021522_0930_RGB.NOMAP.browse.jpg"))
+    alone = coverage(pixels[:, :256])
+    pixels[:, 256:, bands] = 0
+    np.testing.assert_allclose(coverage(pixels), alone, rtol=0.1)
