@@ -4,6 +4,7 @@ python benchmarks/real_data.py REFERENCE_DATA TENTH_SIZE_MOSAICS WORK_FOLDER
 """
 
 import argparse
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -59,16 +60,18 @@ def browse_strips(data: Path, work: Path) -> None:
 
 
 def dead_halves(data: Path, work: Path) -> None:
-    """Black out the right half, in red or in every band, and compare with the left on its own."""
+    """Black out one half, in red or in every band, and compare with the other on its own."""
     folder = work / "halves"
     folder.mkdir(exist_ok=True)
     for number, strip in enumerate(sorted((data / "browse").glob("*.jpg"))):
         whole = np.array(Image.open(strip))
-        variants = {"alone": whole[:, :256], "red": whole.copy(), "all": whole.copy()}
-        variants["red"][:, 256:, 0] = variants["all"][:, 256:] = 0
-        for variant, pixels in variants.items():
-            for kind in ("png", "jpg"):
-                Image.fromarray(pixels).save(folder / f"{number}-{kind}-{variant}.{kind}")
+        middle = len(whole) // 64 * 32  # so both pictures have the same JPEG blocks and strides
+        left, right, top, bottom = np.s_[:, :256], np.s_[:, 256:], np.s_[:middle], np.s_[middle:]
+        for side, (living, dead) in enumerate(((left, right), (right, left), (bottom, top))):
+            variants = {"alone": whole[living], "red": whole.copy(), "all": whole.copy()}
+            variants["red"][..., 0][dead] = variants["all"][dead] = 0
+            for (variant, pixels), kind in product(variants.items(), ("png", "jpg")):
+                Image.fromarray(pixels).save(folder / f"{number}.{side}-{kind}-{variant}.{kind}")
     p4dask.run(folder, work / "halves_store", reduced_by=2024 / 512)
     table = p4dask.metrics(work / "halves_store", "image")
     table[["strip", "format", "variant"]] = table["obsid"].str.split("-", expand=True)

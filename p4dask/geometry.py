@@ -35,6 +35,10 @@ class Span:
         """Grown by `halo` each way, but not past an axis of `length`."""
         return Span(max(self.start - halo, 0), min(self.stop + halo, length))
 
+    def shared_with(self, other: "Span") -> "Span":
+        """The pixels of both, which must overlap."""
+        return Span(max(self.start, other.start), min(self.stop, other.stop))
+
     def within(self, outer: "Span") -> "Span":
         """The same pixels, counted from the start of `outer`."""
         return Span(self.start - outer.start, self.stop - outer.start)

@@ -13,6 +13,7 @@ import xarray as xr
 from p4dask.errors import P4daskError
 from p4dask.kernels.counts import COUNTS, ratios
 from p4dask.lazy.counts import count, methods_of
+from p4dask.lazy.names import in_order
 from p4dask.lazy.truth import tiles_of
 from p4dask.sources.locations import Location, Where
 from p4dask.store.manifest import COUNTS_OF, TRUTH
@@ -86,8 +87,7 @@ def reduce_counts(counted: list[Counted], by: str) -> xr.Dataset:
             f"Reductions of {' and '.join(f'{n:g}' for n in reductions)} cannot be pooled. "
             "Score each on its own, or use `metrics`, which does."
         )
-    methods = list(dict.fromkeys(name for each in counted for name in each.methods))
-    methods.sort(key=lambda name: (name != "isodata", name))
+    methods = in_order(name for each in counted for name in each.methods)
     key = KEYS[by] or "all"
     rows = [len(each.tile_ids) if by == "tile" else 1 for each in counted]
 

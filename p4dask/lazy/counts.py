@@ -12,12 +12,13 @@ from p4dask.kernels import shapes
 from p4dask.kernels.counts import COUNTS, count_boxes
 from p4dask.lazy.blocks import per_block, stack
 from p4dask.lazy.images import origin, require
+from p4dask.lazy.names import in_order
 from p4dask.lazy.truth import tiles_of
 
 
 def methods_of(observation: xr.Dataset) -> list[str]:
     """The names of the variables that are a method's mask."""
-    return [str(name) for name, layer in observation.items() if "method" in layer.attrs]
+    return in_order(str(name) for name, layer in observation.items() if "method" in layer.attrs)
 
 
 def count(observation: xr.Dataset, methods: Sequence[str]) -> da.Array:

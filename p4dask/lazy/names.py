@@ -1,6 +1,7 @@
 """Which names a method's layer may take."""
 
 import re
+from collections.abc import Iterable
 
 from p4dask.errors import P4daskError
 from p4dask.models.folder import BUILT_IN, Model
@@ -12,6 +13,11 @@ _TAKEN = {
     *("band", "y", "x", "truth", "counts", "zarr.json"),
     *("marking", "markings", "marking_column", "tile_id", "tile_axis", "tile_centres"),
 }
+
+
+def in_order(methods: Iterable[str]) -> list[str]:
+    """Each name once, as tables and figures show them: ISODATA, then the networks by name."""
+    return sorted(set(methods), key=lambda name: (name != "isodata", name))
 
 
 def check_layer_name(name: str, model: Model) -> None:

@@ -60,6 +60,9 @@ def probability(
             if not valid[rows.slice, columns.slice].any():
                 continue
             tall, wide = rows.with_halo(model.halo, height), columns.with_halo(model.halo, width)
+            # A dead CCD or a margin then borders the data just as the image's edge would.
+            has_data = valid[tall.slice, wide.slice]
+            tall, wide = _trim(tall, has_data.any(axis=1)), _trim(wide, has_data.any(axis=0))
             window = (..., tall.slice, wide.slice)
             patch = np.zeros((1, round_up(len(tall), STRIDE), round_up(len(wide), STRIDE), 3), "f4")
             patch[0, : len(tall), : len(wide)] = features(
@@ -67,7 +70,14 @@ def probability(
             )
             with _lock:  # one patch's activations at a time; the backend has its own threads
                 chance = network.predict_on_batch(patch)[0, ..., 0]
-            inner = rows.within(tall).slice, columns.within(wide).slice
-            result[out_rows.slice, columns.slice] = chance[inner]
+            down, across = rows.shared_with(tall), columns.shared_with(wide)
+            inner = down.within(tall).slice, across.within(wide).slice
+            result[down.within(core).slice, across.slice] = chance[inner]
     result *= valid[core.slice]
     return result
+
+
+def _trim(span: Span, has_data: np.ndarray) -> Span:
+    """Without the lines at either end that have no data, and still starting on the stride."""
+    first, last = np.flatnonzero(has_data)[[0, -1]].tolist()
+    return Span(span.start + first // STRIDE * STRIDE, span.start + last + 1)

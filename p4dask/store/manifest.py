@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from p4dask.errors import P4daskError
-from p4dask.lazy.names import PROBABILITY
+from p4dask.lazy.names import PROBABILITY, in_order
 from p4dask.sources.locations import Location
 from p4dask.store import files
 
@@ -60,7 +60,8 @@ class Manifest:
 
     @property
     def methods(self) -> list[str]:
-        return [n for n in self.layers if n not in (IMAGE, TRUTH) and not n.startswith(COUNTS_OF)]
+        others = self.layers.keys() - {IMAGE, TRUTH}
+        return in_order(name for name in others if not name.startswith(COUNTS_OF))
 
     @property
     def shape(self) -> tuple[int, int, int]:
