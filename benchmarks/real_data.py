@@ -12,7 +12,7 @@ import pandas as pd
 from PIL import Image
 
 import p4dask
-from p4dask.jobs.cluster import local_client
+from p4dask.clusters.local import local_cluster
 
 
 def labelled_tiles(data: Path, work: Path) -> None:
@@ -87,7 +87,7 @@ def main() -> None:
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     args.work.mkdir(parents=True, exist_ok=True)
-    with local_client(None):
+    with local_cluster():
         labelled_tiles(args.data, args.work)
         browse_strips(args.data, args.work)
         dead_halves(args.data, args.work)

@@ -24,8 +24,8 @@ from PIL import Image
 
 import p4dask
 from p4dask import synthetic
+from p4dask.clusters.local import local_cluster
 from p4dask.geometry import MARKING_COLUMNS, cut
-from p4dask.jobs.cluster import local_client
 from p4dask.sources.jp2 import load_glymur
 
 WIDTH = 4048
@@ -135,15 +135,15 @@ def main() -> None:
         laps, steps = Laps(), logging.getLogger("p4dask.jobs.steps")
         steps.addHandler(laps)
         steps.setLevel(logging.DEBUG)
-        with local_client(args.workers) as client:
+        with local_cluster(args.workers) as cluster:
             laps.lap("start-up")
             p4dask.run(links[0], folder / "store", catalog=folder / "catalog", progress=False)
             steps.removeHandler(laps)
-            first_peak = max(client.run(peak_gb).values())
+            first_peak = max(cluster.client.run(peak_gb).values())
             sizes = [f.stat().st_size for f in (folder / "store").rglob("*") if f.is_file()]
             # In a survey, workers decode with TensorFlow already loaded: the worst case.
             p4dask.run(links[1], folder / "store", catalog=folder / "catalog", progress=False)
-            peak = max(client.run(peak_gb).values())
+            peak = max(cluster.client.run(peak_gb).values())
 
     table = pd.DataFrame(laps.laps, index=["wall_s", "cpu_s"]).T
     table.loc["whole job"] = table.sum()

@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     from p4dask.analysis.figures import plot_overlay
     from p4dask.analysis.metrics import metrics, score
     from p4dask.analysis.status import status
+    from p4dask.jobs.fetch import fetch, search
     from p4dask.jobs.run import run
     from p4dask.lazy.images import open_image
     from p4dask.lazy.methods import isodata, predict
@@ -20,6 +21,7 @@ if TYPE_CHECKING:
 __all__ = [
     "P4daskError",
     "Survey",
+    "fetch",
     "isodata",
     "metrics",
     "open_image",
@@ -30,12 +32,14 @@ __all__ = [
     "read_catalog",
     "run",
     "score",
+    "search",
     "status",
 ]
 
 # Imported on first use, so that `p4dask --help` and new workers start quickly.
 _HOMES = {
     "Survey": "store.survey",
+    "fetch": "jobs.fetch",
     "isodata": "lazy.methods",
     "metrics": "analysis.metrics",
     "open_image": "lazy.images",
@@ -46,6 +50,7 @@ _HOMES = {
     "read_catalog": "sources.catalog",
     "run": "jobs.run",
     "score": "analysis.metrics",
+    "search": "jobs.fetch",
     "status": "analysis.status",
 }
 

@@ -1,20 +1,40 @@
-"""The one error that users are meant to read."""
+"""The errors that users are meant to read, and keeping credentials out of them."""
 
 import re
+
+# A user and password, which may hold an unescaped slash, but not a host and port; and a query.
+_USER = re.compile(r"(?<=://)(?:[^/\s:@]*:(?!\d+/)[^\s?]*|[^/\s]*)@")
+_QUERY = re.compile(r"(://[^\s?]*)\?([^\s'\")]*)")
 
 
 class P4daskError(Exception):
     """Bad input or a refused request. The message names the file, the cause and the remedy."""
 
 
+class NotFound(P4daskError):
+    """Nothing is at that place."""
+
+
+class Stopped(Exception):
+    """The run was told to stop."""
+
+
 def without_credentials(text: str) -> str:
     """`text` with every URL stripped of its user, password and query, where secrets travel.
 
-    >>> without_credentials("no answer from https://me:p@ss@host/a.JP2?token=1 today")
+    >>> without_credentials("no answer from https://me:p@s/s@host/a.JP2?token=1 today")
     'no answer from https://host/a.JP2 today'
+    >>> without_credentials("http://host:80/a@b.png")
+    'http://host:80/a@b.png'
     """
-    text = re.sub(r"(?<=://)[^/\s]*@", "", text)
-    return re.sub(r"(://[^\s?]*)\?[^\s'\")]*", r"\1", text)
+    return _QUERY.sub(r"\1", _USER.sub("", text))
+
+
+def secrets_in(url: str) -> list[str]:
+    """The pieces of a URL's password and query that are long enough to be a secret."""
+    hidden = [match[0].partition(":")[2] for match in _USER.finditer(url)]
+    hidden += re.findall(r"=([^&]*)", url.partition("?")[2]) if "://" in url else []
+    return re.findall(r"[^/@\s]{4,}", " ".join(hidden))
 
 
 def describe(error: BaseException) -> str:

@@ -1,14 +1,32 @@
 import os
+import socket
+import subprocess
+import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import dask
+import fsspec
 import pytest
 from hypothesis import settings
 
+import p4dask
+from p4dask.demo import make_survey
 from tests import helpers
+from tests.archive import Archive
+from tests.processes import Stage, until
 
 settings.register_profile("quick", derandomize=True, max_examples=60, deadline=None, database=None)
 settings.load_profile("quick")
+
+# No test may reach the real archive, Zenodo or a cloud's metadata service, even by mistake.
+os.environ |= {
+    "DASK_P4DASK__ARCHIVE": "file:///no-archive",
+    "DASK_P4DASK__CATALOG_RECORDS": "file:///no-records",
+    "DASK_P4DASK__DOWNLOAD__BACKOFF": "20ms",
+    "AWS_EC2_METADATA_DISABLED": "true",
+}
+dask.config.refresh()
 
 
 @pytest.fixture(scope="session")
@@ -34,3 +52,58 @@ def no_compute():
 def survey(tmp_path):
     """The folder of two small PNGs, `a` and `b`, and the folder of their catalog."""
     return helpers.write_survey(tmp_path, {"a": (700, 900), "b": (1300, 900)})
+
+
+@pytest.fixture(scope="session")
+def demo(tmp_path_factory):
+    """The demo's images and catalog, and their store from a run that nothing disturbed."""
+    folder = tmp_path_factory.mktemp("demo")
+    images, catalog = make_survey(folder / "survey")
+    p4dask.run(images, folder / "store", catalog=catalog)
+    return SimpleNamespace(images=images, catalog=catalog, store=folder / "store")
+
+
+@pytest.fixture
+def stage(tmp_path_factory):
+    stage = Stage(tmp_path_factory.mktemp("stage"))
+    yield stage
+    stage.clear()
+
+
+@pytest.fixture
+def archive(tmp_path_factory, monkeypatch):
+    server = Archive(tmp_path_factory.mktemp("archive"))
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path_factory.mktemp("cache")))
+    monkeypatch.setenv("DASK_P4DASK__ARCHIVE", server.url)
+    with dask.config.set({"p4dask.archive": server.url, "p4dask.catalog-records": server.url}):
+        yield server
+    server.shutdown()
+    server.server_close()
+
+
+@pytest.fixture(scope="session")
+def s3_server():
+    pytest.importorskip("moto.server", reason="no S3 server: pip install 'moto[server]'")
+    port = helpers.free_port()
+    command = [sys.executable, "-m", "moto.server", "--host", "127.0.0.1", "--port", str(port)]
+    server = subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL)
+
+    def answers():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    until(answers)
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{port}")
+        patch.setenv("AWS_ACCESS_KEY_ID", "key-of-the-test")
+        patch.setenv("AWS_SECRET_ACCESS_KEY", "hunter2-of-s3")
+        patch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+        yield
+    server.kill()
+
+
+@pytest.fixture
+def bucket(s3_server):
+    name = f"bucket-{os.urandom(4).hex()}"
+    fsspec.filesystem("s3").mkdir(name)
+    return f"s3://{name}"

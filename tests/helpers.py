@@ -1,5 +1,6 @@
 """Synthetic inputs, and ways of looking at a store that do not go through p4dask."""
 
+import socket
 import subprocess
 import sys
 import warnings
@@ -85,6 +86,12 @@ def rewritten(before, folder):
     """The arrays, as `observation.zarr/array`, with a file that is new or was written again."""
     changed = {name for name, time in snapshot(folder).items() if before.get(name) != time}
     return {name.rpartition("/")[0] for name in changed if name.count("/") > 1}
+
+
+def free_port():
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return probe.getsockname()[1]
 
 
 def cli(*args, **options):

@@ -17,7 +17,10 @@ from p4dask.store.claims import claimed_names
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH, Manifest
 from p4dask.store.survey import observation_folders, read_manifests
 
-COLUMNS = ["obsid", "state", "product", "reduced_by", "width", "height", "layers", "why"]
+COLUMNS = [
+    *("obsid", "state", "region", "mars_year", "ls", "estimated"),
+    *("product", "reduced_by", "width", "height", "layers", "why"),
+]
 
 
 def status(store: Where) -> pd.DataFrame:
@@ -49,12 +52,15 @@ def status(store: Where) -> pd.DataFrame:
         if isinstance(manifest, P4daskError) or (name in failed and name not in claimed):
             row |= {"state": "failed", "why": failed.get(name, str(manifest))}
         rows.append(row)
-    return pd.DataFrame(rows, columns=COLUMNS).astype({"width": "Int64", "height": "Int64"})
+    whole_numbers = dict.fromkeys(("mars_year", "width", "height"), "Int64")
+    return pd.DataFrame(rows, columns=COLUMNS).astype(whole_numbers)
 
 
 def _contents(manifest: Manifest) -> dict[str, Any]:
     layers = [name for name in (IMAGE, TRUTH, *manifest.methods) if name in manifest.layers]
-    row = {"product": manifest.product, "reduced_by": manifest.reduced_by}
+    attrs = manifest.attrs
+    row = {key: attrs.get(key) for key in ("mars_year", "ls", "estimated", "product", "reduced_by")}
+    row["region"] = attrs.get("roi_name")
     if IMAGE in layers:
         row |= {"height": manifest.shape[1], "width": manifest.shape[2]}
     return row | {"layers": " ".join("catalog" if name == TRUTH else name for name in layers)}

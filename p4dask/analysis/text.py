@@ -27,7 +27,7 @@ def as_table(table: pd.DataFrame) -> str:
     for name, values in table.items():
         numeric = pd.api.types.is_numeric_dtype(values)
         style = "{:.4f}" if values.dtype.kind == "f" else "{}"
-        style = "{:.4g}" if name == "reduced_by" else style
+        style = "{:.4g}" if name in ("reduced_by", "ls") else style
         cells = [str(name), *("" if pd.isna(v) else printable(style.format(v)) for v in values)]
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in cells])

@@ -1,24 +1,81 @@
 """What a plan will take in time, disk and memory, from the figures in docs/performance.md."""
 
+from dataclasses import dataclass
+
+from p4dask.geometry import blocks
 from p4dask.jobs.plan import Plan
 from p4dask.jobs.requests import Request
-from p4dask.sources.images import JP2
+from p4dask.models.folder import ARCHITECTURES
+from p4dask.sources.images import JP2, Header
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 
-# Core-seconds per megapixel. Only their ratios matter to the estimate of the time left.
+# Up to this size an observation is one task: a round trip per step would cost more than the work.
+SMALL_PIXELS = 4_000_000
+
+# Core-seconds per megapixel.
 _SECONDS = {JP2: 0.35, IMAGE: 0.06, TRUTH: 0.01, "isodata": 0.04, "cnn": 0.15, "hrnet": 6}
 _SECONDS_TO_COUNT, _SECONDS_PER_STEP = 0.005, 0.03
 
+# Stored bytes per value of an image, and per pixel of a mask and of a probability.
+_STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.7, 0.01, 0.15
 
-def seconds(request: Request, plan: Plan) -> dict[str, float]:
-    """Core-seconds for each step."""
+# Bytes of memory: a worker at rest, TensorFlow, and a network's work on each pixel of a patch.
+_WORKER, _BACKEND = 350e6, 600e6
+_PER_PATCH_PIXEL = {"cnn": 130, "hrnet": 500}
+_PER_BLOCK_PIXEL = 40
 
-    def rate(layer: str) -> float:
+
+@dataclass(frozen=True, slots=True)
+class Cost:
+    """Core-`seconds` for each step, and how many `tasks` could run at once. Sizes are in bytes."""
+
+    pixels: int
+    seconds: dict[str, float]
+    tasks: int
+    download_bytes: int
+    store_bytes: int
+    process_bytes: int
+    task_bytes: int
+
+
+def estimate(request: Request, plan: Plan) -> Cost:
+    bands, height, width = plan.shape
+    file_bytes = (plan.details_of(IMAGE)["file"]["stamp"][0] or 0) if request.source else 0
+    models = [model for layer in plan.steps if (model := request.methods.get(layer))]
+    spans = blocks(height, request.block_rows)
+
+    def seconds(layer: str) -> float:
         if layer.startswith(COUNTS_OF):
             return _SECONDS_TO_COUNT
         if layer == IMAGE and plan.header and plan.header.format == JP2:
-            return _SECONDS[JP2] * plan.shape[0] / 3
+            return _SECONDS[JP2] * bands / 3
         model = request.methods.get(layer)
         return _SECONDS[model.architecture if model else layer]
 
-    return {layer: _SECONDS_PER_STEP + rate(layer) * plan.pixels / 1e6 for layer in plan.steps}
+    def stored(layer: str) -> float:
+        if layer == IMAGE and plan.header:  # a plain picture is as small here as in its file
+            growth = 2 if plan.header.format in ("PNG", "TIFF") else 15
+            return min(_STORED_IMAGE * bands * plan.pixels, growth * file_bytes or float("inf"))
+        share = _STORED_PROBABILITY if request.methods.get(layer) else _STORED_MASK
+        return 0 if layer.startswith(COUNTS_OF) else share * plan.pixels
+
+    block = _PER_BLOCK_PIXEL * width * max(map(len, spans)) if plan.steps else 0
+    memory = [block, _decode_bytes(plan.header, file_bytes) if plan.header else 0]
+    for model in models:
+        patch = ARCHITECTURES[model.architecture].patch_shape(height, width, model.halo)
+        memory.append(block + _PER_PATCH_PIXEL[model.architecture] * patch[0] * patch[1])
+    return Cost(
+        plan.pixels,
+        {layer: _SECONDS_PER_STEP + seconds(layer) * plan.pixels / 1e6 for layer in plan.steps},
+        1 if plan.pixels <= SMALL_PIXELS else len(spans),
+        file_bytes if plan.download else 0,
+        round(sum(stored(layer) for layer in plan.steps if layer not in plan.manifest.layers)),
+        round(_WORKER + _BACKEND * bool(models)),
+        round(max(memory)),
+    )
+
+
+def _decode_bytes(header: Header, file_bytes: int) -> float:
+    """A decoder holds the whole file beside one window, and OpenJPEG widens values to 32 bits."""
+    values = max(map(len, header.windows)) * header.width * header.planes
+    return file_bytes + values * (header.value_bytes + (9 if header.format == JP2 else 3))

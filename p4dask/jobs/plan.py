@@ -2,20 +2,22 @@
 
 import copy
 import math
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
-from p4dask.errors import P4daskError
+from p4dask.errors import NotFound, P4daskError
 from p4dask.geometry import tile_grid
 from p4dask.jobs.requests import Request
 from p4dask.lazy import truth
 from p4dask.lazy.methods import ISODATA
 from p4dask.models.folder import Model
 from p4dask.sources.catalog import Truth
-from p4dask.sources.images import Header, read_header
+from p4dask.sources.images import Header, guess_header, read_header
 from p4dask.sources.locations import Location
-from p4dask.sources.products import Product, identify
+from p4dask.sources.metadata import derive
+from p4dask.sources.pds import read_label
+from p4dask.sources.products import WIDEST_COLOUR, Product, identify
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH, Manifest, fingerprint, read_manifest
 from p4dask.store.writer import check_arrays_are_ours, check_free
 
@@ -31,6 +33,7 @@ class Plan:
 
     `manifest` already has the run's metadata. `steps` gives, in order, each layer to write and the
     details to commit with it. `outdated` layers no longer fit the image, and go before any step.
+    While the image is still to `download`, its header is a guess.
     """
 
     stored: Manifest | None
@@ -40,10 +43,11 @@ class Plan:
     steps: dict[str, Details] = field(default_factory=dict)
     outdated: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    download: bool = False
 
     @property
     def is_current(self) -> bool:
-        return not self.steps and not self.outdated and self.manifest == self.stored
+        return not (self.steps or self.outdated or self.download) and self.manifest == self.stored
 
     @property
     def pixels(self) -> int:
@@ -55,6 +59,9 @@ class Plan:
         else:
             self.steps[layer] = details
 
+    def details_of(self, layer: str) -> Details:
+        return self.steps.get(layer) or self.manifest.layers[layer]
+
     def fingerprint_of(self, layer: str) -> str | None:
         """The layer's fingerprint once the plan is carried out."""
         if layer in self.steps:
@@ -62,8 +69,25 @@ class Plan:
         return None if layer in self.outdated else self.manifest.fingerprint_of(layer)
 
 
+def with_label(request: Request) -> Request:
+    """The request with the metadata of its label, if it has one that the store has not read."""
+    for place in request.places_for_label:
+        try:
+            label = {"location": place.canonical, "stamp": place.stamp()}
+        except NotFound:
+            continue
+        if (stored := read_manifest(request.folder)) and stored.label == label:
+            break
+        rows = request.metadata | {"label": read_label(place, request.name)}
+        return replace(request, metadata=rows, label=label, places_for_label=())
+    return replace(request, places_for_label=())
+
+
 def make_plan(request: Request, estimate: bool = False) -> Plan:
-    """Compare a request with the store. An `estimate` does not hash files that are plainly new."""
+    """Compare a request with the store.
+
+    An `estimate` downloads no image, and does not hash files that are plainly new.
+    """
     stored = read_manifest(request.folder)
     if stored is None:
         check_free(request.folder)
@@ -89,7 +113,7 @@ def make_plan(request: Request, estimate: bool = False) -> Plan:
             plan.want(COUNTS_OF + name, {"fingerprint": fingerprint(*inputs)})
 
     for layer in plan.outdated:
-        if layer not in plan.steps:
+        if layer not in plan.steps and not plan.download:
             plan.notes.append(f"{request.name}: {layer} no longer fits the image and is removed")
     if stored is not None:
         check_arrays_are_ours(request.folder, stored, plan.steps)
@@ -145,7 +169,10 @@ def _identify(request: Request, stored: Manifest | None) -> Manifest:
     for source, row in request.metadata.items():
         if row:
             manifest.metadata[source] = manifest.metadata.get(source, {}) | row
-    manifest.product = product.label
+    manifest.product, manifest.label = product.label, request.label or manifest.label
+    manifest.metadata.pop("derived", None)
+    if derived := derive(request.name, manifest.attrs):
+        manifest.metadata["derived"] = derived
     if request.reduced_by is not None:
         manifest.reduced_by, manifest.reduction_assumed = float(request.reduced_by), False
     elif request.source is not None or manifest.reduction_assumed:
@@ -167,30 +194,47 @@ def _identify(request: Request, stored: Manifest | None) -> Manifest:
 
 
 def _plan_image(request: Request, plan: Plan, estimate: bool) -> None:
-    if request.source is not None:
+    if (source := request.source) is not None:
         recorded = plan.manifest.layers.get(IMAGE, {}).get("file")
-        file = describe_file(request.source, recorded, estimate)
+        unseen = estimate and not source.is_local
+        file = (
+            _guess_file(source, recorded) if unseen else describe_file(source, recorded, estimate)
+        )
         if recorded and all(recorded[key] != file[key] for key in ("location", "sha256")):
             raise P4daskError(
-                f"{request.source} and {recorded['location']}, already in the store, are different "
-                f"images with the same name, {request.name}. Rename it, or remove {request.folder}."
+                f"{source} and {recorded['location']}, already in the store, are different images "
+                f"with the same name, {request.name}. Rename it, or remove {request.folder}."
             )
         made = image_fingerprint(file, plan.manifest.product)
         plan.want(IMAGE, {"fingerprint": made, "file": file})
+        plan.download = unseen and (file != recorded or IMAGE in plan.steps)
         if IMAGE in plan.steps:
-            plan.header = read_header(request.source)
+            if unseen:
+                width = round(WIDEST_COLOUR / plan.manifest.reduced_by)
+                plan.header = guess_header(source, file["stamp"][0], width)
+            else:
+                plan.header = read_header(source)
             plan.shape = plan.header.bands, plan.header.height, plan.header.width
             return
     plan.shape = plan.manifest.shape
 
 
+def _guess_file(file: Location, recorded: Details | None) -> Details:
+    """As `describe_file`, without a download: a file of the recorded size passes for the same."""
+    stamp = file.stamp()
+    sizes = {stamp[0], recorded["stamp"][0]} - {None} if recorded else set()
+    sha256 = recorded["sha256"] if recorded and len(sizes) < 2 else None
+    return {"location": file.canonical, "stamp": stamp, "sha256": sha256}
+
+
 def _plan_truth(request: Request, plan: Plan, basis: str, estimate: bool) -> None:
     name, manifest, (_, height, width) = request.name, plan.manifest, plan.shape
+    guessed = plan.download and IMAGE in plan.steps
     if request.mask is not None:
         file = describe_file(request.mask, manifest.layers.get(TRUTH, {}).get("file"), estimate)
         inputs = (REVISIONS["truth"], basis, file["sha256"])
         plan.want(TRUTH, {"fingerprint": fingerprint(*inputs), "basis": basis, "file": file})
-        if TRUTH in plan.steps:
+        if TRUTH in plan.steps and not guessed:
             header = read_header(request.mask)
             if (header.height, header.width) != (height, width):
                 raise P4daskError(
@@ -201,8 +245,10 @@ def _plan_truth(request: Request, plan: Plan, basis: str, estimate: bool) -> Non
         if not (product := Product(manifest.product)).fits_catalog:
             plan.notes.append(f"{truth.misfit(name, product)} It gets coverage, and no scores.")
             return
-        truth.check_scale(name, request.truth.markings, height, width, manifest.reduced_by)
         details = {"fingerprint": catalog_fingerprint(basis, request.truth), "basis": basis}
         plan.want(TRUTH, details | {"catalog": request.catalog.canonical})
+        if guessed:
+            return
+        truth.check_scale(name, request.truth.markings, height, width, manifest.reduced_by)
         if not (request.truth.tiles or tile_grid(name, height, width, manifest.reduced_by)).ids:
             plan.notes.append(f"{name}: no tile fits in the image, so none of it is labelled")

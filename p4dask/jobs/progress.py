@@ -17,13 +17,16 @@ _SECONDS_BETWEEN_LINES = 10
 class Progress:
     """Work done against work planned, in estimated core-seconds, for all and per observation."""
 
-    def __init__(self, costs: dict[str, dict[str, float]], show: bool) -> None:
+    def __init__(
+        self, costs: dict[str, dict[str, float]], show: bool, unit: str = "observations"
+    ) -> None:
         console = Console(stderr=True)
-        self._costs = costs
+        self._costs, self._unit = costs, unit
         self._left = {name: sum(steps.values()) for name, steps in costs.items()}
-        self._total, self._done, self._ended = sum(self._left.values()) or 1, 0.0, 0
+        self._total, self.done, self._ended = sum(self._left.values()) or 1, 0.0, 0
         self._lines = show and not console.is_terminal
-        self._started = self._last_line = time.monotonic()
+        self._last_line = time.monotonic()
+        self._first: tuple[float, float] | None = None
         self._lock = threading.Lock()
         self._bars = progress.Progress(
             progress.TextColumn("{task.description}", markup=False),
@@ -65,12 +68,15 @@ class Progress:
 
     def _add(self, name: str, amount: float) -> None:
         self._left[name] -= amount
-        self._done += amount
-        now, share = time.monotonic(), min(self._done / self._total, 1)
-        note = f"{self._ended} of {len(self._costs)} observations"
-        if share:
-            note += f", {timedelta(seconds=round((now - self._started) * (1 / share - 1)))} left"
-        self._bars.update(self._overall, completed=self._done, note=note)
+        self.done += amount
+        now, share = time.monotonic(), min(self.done / self._total, 1)
+        note = f"{self._ended} of {len(self._costs)} {self._unit}"
+        # The pace counts from the first result: before it come the queue and the workers' start.
+        since, before = self._first = self._first or (now, share)
+        if share > before + 0.02 or self._ended == len(self._costs):
+            seconds = (now - since) * (1 - share) / max(share - before, 0.02)
+            note += f", {timedelta(seconds=round(seconds))} left"
+        self._bars.update(self._overall, completed=self.done, note=note)
         last = self._ended == len(self._costs)
         if self._lines and (last or now - self._last_line >= _SECONDS_BETWEEN_LINES):
             self._last_line = now

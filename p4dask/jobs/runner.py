@@ -8,10 +8,12 @@ from typing import TYPE_CHECKING, Any
 import dask
 from dask.delayed import Delayed
 
-from p4dask.store.claims import Stopped
+from p4dask.errors import Stopped
 
 if TYPE_CHECKING:
-    from distributed import Client
+    from distributed import Client, Future
+
+_GATHER_SECONDS = 10
 
 
 @dataclass(frozen=True)
@@ -33,23 +35,40 @@ class Runner:
             results = list(dask.compute(*tasks, scheduler=self.scheduler))
             self.report(layer, 1)
             return results
-        futures = self.client.compute(list(tasks))
-        waiting, pause = futures, 0.002
+        waiting, pause = dict(enumerate(self.client.compute(list(tasks)))), 0.002
+        results = [None] * len(tasks)
         try:
             while waiting:
                 if self.stop.wait(pause := min(2 * pause, 0.05)):
                     raise Stopped
-                ended = {future for future in waiting if future.done()}
-                for future in ended:
-                    if future.status != "finished":
-                        future.result()  # raises the task's own error
-                waiting = [future for future in waiting if future not in ended]
-                self.report(layer, len(ended) / len(futures))
-            return self.client.gather(futures)
+                ended = {index: future for index, future in waiting.items() if future.done()}
+                # Taken at once: left on a worker that then dies, they would be computed again.
+                for index, result in self._gather(ended).items():
+                    results[index] = result
+                    waiting.pop(index).release()
+                    self.report(layer, 1 / len(tasks))
+            return results
         finally:
             # Whatever is still queued for a failed step is dropped with its futures.
-            for future in futures:
+            for future in waiting.values():
                 future.release()
+
+    def _gather(self, futures: dict[int, "Future"]) -> dict[int, Any]:
+        """The results, or a task's own error; nothing if they were lost in the meantime."""
+        client = self.client
+
+        async def gather() -> dict[int, Any]:
+            assert client is not None
+            return await client.gather(futures, asynchronous=True)
+
+        if not futures or client is None:
+            return {}
+        try:
+            return client.sync(gather, callback_timeout=_GATHER_SECONDS)
+        except TimeoutError:
+            if any(future.status == "error" for future in futures.values()):
+                raise
+            return {}
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)` as one task."""

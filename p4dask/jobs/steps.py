@@ -1,13 +1,17 @@
 """Carrying out one observation's plan: convert, rasterize, segment, count."""
 
 import logging
+from contextlib import ExitStack, nullcontext
+from dataclasses import replace
 from typing import Any
 
 import dask
 import xarray as xr
 from dask.delayed import Delayed
+from distributed import Semaphore, get_worker
 
 from p4dask.geometry import MARKING_COLUMNS
+from p4dask.jobs.costs import SMALL_PIXELS
 from p4dask.jobs.plan import Plan, make_plan
 from p4dask.jobs.requests import Request
 from p4dask.jobs.runner import Runner
@@ -15,7 +19,9 @@ from p4dask.kernels.counts import COUNTS
 from p4dask.lazy import counts, images, methods, truth
 from p4dask.lazy.backend import load_on_worker
 from p4dask.lazy.names import PROBABILITY
+from p4dask.settings import count_setting
 from p4dask.sources.images import decode, decode_mask, read_header
+from p4dask.sources.locations import Location
 from p4dask.sources.products import Product
 from p4dask.store.arrays import NEVER_WRITTEN
 from p4dask.store.claims import Claim
@@ -26,14 +32,42 @@ from p4dask.store.writer import Writer
 log = logging.getLogger(__name__)
 
 
-def advance(request: Request, claim: Claim, runner: Runner | None = None) -> bool:
+def advance(request: Request, claim: Claim, runner: Runner) -> bool:
     """Bring a claimed observation up to date, and say whether any layer had to be written.
 
-    It plans afresh from the store, so it may be repeated after any interruption. With no runner
-    everything happens in this thread, which is how a worker takes a small observation whole.
+    It plans afresh from the store, so it may be repeated after any interruption.
     """
-    runner = runner or Runner(scheduler="synchronous")
-    plan = make_plan(request)
+    return _follow(request, make_plan(request), claim, runner)
+
+
+def advance_alone(request: Request, claim: Claim) -> bool:
+    """As one task: all of a small observation, or the download and conversion of a large one.
+
+    Every window of a JP2 reads the whole file, so it is decoded where its one copy lies.
+    """
+    claim = claim.take_turn()
+    with ExitStack() as stack:
+        if (source := request.source) is not None and not source.is_local:
+            wanted = make_plan(request, estimate=True).download
+            request = replace(request, source=_download(source, stack) if wanted else None)
+        plan = make_plan(request)
+        if plan.pixels > SMALL_PIXELS:
+            plan.steps = {layer: plan.steps[layer] for layer in plan.steps.keys() & {IMAGE}}
+        return _follow(request, plan, claim, Runner(scheduler="synchronous"))
+
+
+def _download(source: Location, stack: ExitStack) -> Location:
+    try:
+        worker = get_worker()
+    except ValueError:
+        return stack.enter_context(source.on_disk())
+    # The limit is for the whole cluster. Dask clears a worker's folder, even if it is killed.
+    at_once = count_setting("download.concurrency")
+    with Semaphore(at_once, f"p4dask-downloads-{at_once}") if source.is_web else nullcontext():
+        return stack.enter_context(source.on_disk(worker.local_directory))
+
+
+def _follow(request: Request, plan: Plan, claim: Claim, runner: Runner) -> bool:
     if plan.is_current:
         return False
     _rehearse(request, plan, runner)

@@ -14,6 +14,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from p4dask.errors import P4daskError
+from p4dask.geometry import SHARD_ROWS
 
 if TYPE_CHECKING:
     import keras
@@ -32,6 +33,10 @@ class Architecture:
 
     halo: int
     patch_columns: int
+
+    def patch_shape(self, height: int, width: int, halo: int) -> tuple[int, int]:
+        """The largest patch, with its halo, of an image of this size."""
+        return min(height, SHARD_ROWS + 2 * halo), min(width, self.patch_columns + 2 * halo)
 
 
 ARCHITECTURES = {

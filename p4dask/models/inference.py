@@ -62,7 +62,7 @@ def probability(
             tall, wide = rows.with_halo(model.halo, height), columns.with_halo(model.halo, width)
             # A dead CCD or a margin then borders the data just as the image's edge would.
             has_data = valid[tall.slice, wide.slice]
-            tall, wide = _trim(tall, has_data.any(axis=1)), _trim(wide, has_data.any(axis=0))
+            tall, wide = _trim(tall, has_data), _trim(wide, has_data.T)
             window = (..., tall.slice, wide.slice)
             patch = np.zeros((1, round_up(len(tall), STRIDE), round_up(len(wide), STRIDE), 3), "f4")
             patch[0, : len(tall), : len(wide)] = features(
@@ -78,6 +78,6 @@ def probability(
 
 
 def _trim(span: Span, has_data: np.ndarray) -> Span:
-    """Without the lines at either end that have no data, and still starting on the stride."""
-    first, last = np.flatnonzero(has_data)[[0, -1]].tolist()
+    """Without the rows at either end that have no data, and still starting on the stride."""
+    first, last = np.flatnonzero(has_data.any(axis=1))[[0, -1]].tolist()
     return Span(span.start + first // STRIDE * STRIDE, span.start + last + 1)

@@ -1,5 +1,6 @@
 """Image files: their headers, their limits, and their pixels as 8-bit bands."""
 
+import math
 import os
 import struct
 from collections.abc import Iterator
@@ -35,6 +36,7 @@ MAX_WHOLE_PIXELS = 400_000_000  # PNG, JPEG and TIFF are decoded in one piece
 
 # Every window of a one-tile JP2 parses the whole file, so windows are as tall as memory allows.
 _WINDOW_VALUES = 4096 * 4096 * 3
+_USUAL_BYTES = 180_000_000
 _TO_8_BITS = (np.arange(1024) * 255 // 1024).astype(np.uint8)
 
 
@@ -77,6 +79,14 @@ def read_header(location: Location) -> Header:
     return header
 
 
+def guess_header(location: Location, size: int | None, width: int) -> Header:
+    """The likely shape of a colour image that has not been downloaded, from its size in bytes."""
+    found = format_of(location) or JP2
+    pixels = (size or _USUAL_BYTES) / (0.5 if found == "JPEG" else 2)
+    width = min(width, max(math.isqrt(int(pixels)), 1))
+    return Header(found, math.ceil(pixels / width) or 1, width, 3, 2 if found == JP2 else 1)
+
+
 def decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, np.ndarray | None]:
     """One window as 8-bit bands (band, y, x), and where it is opaque if it has transparency."""
     bands, opaque = _decode(location, header, rows)
@@ -107,7 +117,8 @@ def decode_mask(location: Location, header: Header, rows: Span) -> np.ndarray:
 def _decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, np.ndarray | None]:
     with _reading(location):
         if header.format == JP2:
-            pixels = jp2.decode(location.url, rows)
+            with location.on_disk() as copy:
+                pixels = jp2.decode(copy.url, rows)
         else:
             with location.open() as file:
                 pixels = _DECODERS[header.format](file)

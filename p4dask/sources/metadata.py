@@ -1,13 +1,15 @@
-"""Tables with one row per observation: its region, scale, season and so on."""
+"""An observation's region, scale, season and so on: from tables, and what follows from them."""
 
 from dataclasses import dataclass, field
+from datetime import datetime
 from typing import Any
 
 import pandas as pd
 
+from p4dask import mars
 from p4dask.errors import P4daskError
 from p4dask.sources.locations import Location
-from p4dask.sources.products import observation_key
+from p4dask.sources.products import observation_key, orbit_of
 from p4dask.sources.tables import read_table
 
 # The published tables' names for what p4dask calls otherwise.
@@ -32,7 +34,6 @@ _NUMBERS: dict[str, tuple[float, float]] = {
     "longitude": (-360, 360),
 }
 _NOT_A_REGION = "unknown"
-_SAME_REGION = {"Spider_Evo": "Schenectady"}
 
 
 @dataclass
@@ -68,7 +69,7 @@ def read_metadata(location: Location) -> Metadata:
         elif name == "time":
             frame[name] = table.times(column)
         elif name == "roi_name":
-            frame[name] = cells.mask(cells.str.lower() == _NOT_A_REGION).replace(_SAME_REGION)
+            frame[name] = cells.mask(cells.str.lower() == _NOT_A_REGION).replace(mars.SAME_REGION)
         else:
             frame[name] = table.numbers_or_text(column)
         first = frame[name].groupby(table.obsids).transform("first")
@@ -79,6 +80,31 @@ def read_metadata(location: Location) -> Metadata:
     for obsid, row in zip(table.obsids, frame.to_dict("index").values(), strict=True):
         rows.setdefault(obsid, {}).update({k: _plain(k, v) for k, v in row.items() if pd.notna(v)})
     return Metadata(rows, table.problems)
+
+
+def derive(name: str, known: dict[str, Any]) -> dict[str, Any]:
+    """What `known` lacks and implies: the season from the time, and the region from the place.
+
+    With no time, the orbit number gives an estimate, and `estimated` names what rests on it.
+
+    >>> derive("ESP_011296_0975", {"ls": 178.8})
+    {'time': '2008-12-23T16:14:58', 'mars_year': 29, 'estimated': 'time mars_year'}
+    """
+    found: dict[str, Any] = {}
+    if "time" in known:
+        time: datetime | None = datetime.fromisoformat(known["time"])
+    else:
+        time = mars.time_of_orbit(orbit_of(name) or 0)
+    if time:
+        year, ls = mars.season(time)
+        found = {"time": time.isoformat(timespec="seconds"), "mars_year": year, "ls": round(ls, 3)}
+        found = {key: value for key, value in found.items() if key not in known}
+        if "time" in found:
+            found["estimated"] = " ".join(found)
+    if "roi_name" not in known and {"latitude", "longitude"} <= known.keys():
+        region = mars.region_at(known["latitude"], known["longitude"])
+        found |= {"roi_name": region} if region else {}
+    return found
 
 
 def _plain(name: str, value: Any) -> Any:

@@ -10,7 +10,7 @@ _PRODUCT = re.compile(
 )
 _SMALL_COPY = re.compile(r"[_.]a?(browse|thumb)", re.IGNORECASE)
 
-BROWSE_WIDTH = 512
+BROWSE_WIDTH, WIDEST_COLOUR = 512, 4048
 _COLOUR_SWATH_M = 1012
 _USUAL_MAP_SCALE = 0.5
 
@@ -23,6 +23,15 @@ def observation_key(name: str) -> str:
     """
     match = _OBSID.search(name)
     return (match[0] if match else name).upper()
+
+
+def as_obsid(text: str) -> str | None:
+    """The text in capitals if it is an obsid and nothing more."""
+    return text.strip().upper() if _OBSID.fullmatch(text.strip()) else None
+
+
+def orbit_of(name: str) -> int | None:
+    return int(name[4:10]) if _OBSID.fullmatch(name) else None
 
 
 @dataclass(frozen=True)

@@ -13,7 +13,6 @@ from zarr.storage import FsspecStore, LocalStore, StorePath
 
 from p4dask.geometry import SHARD_ROWS
 from p4dask.sources.locations import Location
-from p4dask.store import files
 
 NEVER_WRITTEN = 255
 _CHUNK_ROWS, _CHUNK_COLUMNS = 512, 1024
@@ -74,11 +73,11 @@ class StoredArray:
         return f"StoredArray({self.location})"
 
     def __getitem__(self, selection: Any) -> np.ndarray:
-        with files.naming(self.location, "read"):
+        with self.location.errors("cannot read: "):
             return np.asarray(self._open()[selection])
 
     def __setitem__(self, selection: Any, values: np.ndarray) -> None:
-        with files.naming(self.location):
+        with self.location.errors("cannot write: "):
             self._open()[selection] = values
 
     def _open(self) -> zarr.Array:

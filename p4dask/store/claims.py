@@ -12,19 +12,14 @@ import time
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
-import dask
-
-from p4dask.errors import P4daskError
+from p4dask.errors import P4daskError, Stopped
+from p4dask.settings import seconds_setting
 from p4dask.sources.locations import Location
 from p4dask.store import files
 
 log = logging.getLogger(__name__)
-
-
-class Stopped(Exception):
-    """The run was told to stop."""
 
 
 @dataclass(frozen=True)
@@ -35,17 +30,36 @@ class Claim:
     name: str
     generation: int
     token: str
+    turn: str = ""
 
     @property
     def file(self) -> Location:
         return self.folder / f"{self.name}.{self.generation}"
 
+    @property
+    def turn_file(self) -> Location:
+        return self.folder / f"{self.name}.turn"
+
     def check(self) -> None:
         """Raise unless the claim is still held, so that a stalled writer cannot write late."""
         successor = self.folder / f"{self.name}.{self.generation + 1}"
         content = files.get(self.file) or b""
-        if not content.startswith(self.token.encode()) or files.get(successor) is not None:
-            raise P4daskError(f"{self.name}: this run stalled, and another took it over.")
+        held = content.startswith(self.token.encode()) and files.get(successor) is None
+        if not held or (self.turn and files.get(self.turn_file) != self.turn.encode()):
+            raise P4daskError(
+                f"{self.file}: is not this run's claim. Either the run stalled and another took "
+                "over, or the workers do not see the same store as the machine that started it."
+            )
+
+    def take_turn(self) -> "Claim":
+        """The claim for one attempt at a task that commits, which voids any earlier attempt's.
+
+        Dask restarts the task of a worker that retires or falls silent, while it may still run.
+        """
+        self.check()
+        mine = replace(self, turn=uuid.uuid4().hex)
+        files.put(self.turn_file, mine.turn.encode())
+        return mine
 
 
 def claims_folder(store: Location) -> Location:
@@ -59,7 +73,7 @@ def claimed_names(store: Location) -> set[str]:
 @contextmanager
 def claim(store: Location, name: str, stop: threading.Event) -> Iterator[Claim]:
     """Hold the claim on an observation, first waiting for any other holder or until `stop`."""
-    lapse = float(dask.config.get("p4dask.claim-lapse-seconds", 30))
+    lapse = seconds_setting("claim-lapse")
     held = _acquire(claims_folder(store), name, lapse, stop)
     released = threading.Event()
 
@@ -78,7 +92,7 @@ def claim(store: Location, name: str, stop: threading.Event) -> Iterator[Claim]:
         heartbeat.join()
         with suppress(P4daskError):  # left in place, it lapses
             held.check()
-            files.remove(held.file)
+            files.remove(held.turn_file, held.file)
 
 
 def _acquire(folder: Location, name: str, lapse: float, stop: threading.Event) -> Claim:

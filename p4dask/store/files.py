@@ -1,31 +1,17 @@
 """The few operations that a store needs, each the same on a disk and on an object store."""
 
 import uuid
-from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from pathlib import Path
 
-from p4dask.errors import P4daskError, describe
 from p4dask.sources.locations import Location
 
 PARTIAL = ".partial"
 
 
-@contextmanager
-def naming(location: Location, action: str = "write") -> Iterator[None]:
-    """Turn any storage error, such as a full disk, into a message that names the place."""
-    try:
-        yield
-    except (P4daskError, MemoryError):
-        raise
-    except Exception as error:  # each filesystem has errors of its own
-        cause = getattr(error, "strerror", None) or describe(error)
-        raise P4daskError(f"{location}: cannot {action}: {cause}.") from None
-
-
 def get(location: Location) -> bytes | None:
     filesystem, path = location.filesystem()
-    with naming(location, "read"):
+    with location.errors("cannot read: "):
         try:
             return filesystem.cat_file(path)
         except FileNotFoundError:
@@ -35,7 +21,7 @@ def get(location: Location) -> bytes | None:
 def put(location: Location, data: bytes) -> None:
     """Write a file so that a reader sees all of the old one or all of the new."""
     filesystem, path = location.filesystem()
-    with naming(location):
+    with location.errors("cannot write: "):
         if not location.is_local:
             filesystem.pipe_file(path, data)
             return
@@ -51,7 +37,7 @@ def put(location: Location, data: bytes) -> None:
 def create(location: Location) -> bool:
     """Make an empty file unless there is one. Of several callers at once, only one gets True."""
     filesystem, path = location.filesystem()
-    with naming(location):
+    with location.errors("cannot write: "):
         try:
             if location.is_local:
                 Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -69,7 +55,7 @@ def remove(*locations: Location) -> None:
     """Remove files of one store. Those that are gone already are no error."""
     if not locations:
         return
-    with naming(locations[0], "remove"):
+    with locations[0].errors("cannot remove: "):
         if locations[0].is_local:
             for location in locations:
                 Path(location.url).unlink(missing_ok=True)

@@ -18,7 +18,7 @@ IMAGE, TRUTH, COUNTS_OF = "image", "truth", "counts/"
 GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 _OWN = "p4dask"
-_METADATA_SOURCES = ("catalog", "user")  # the later wins
+_METADATA_SOURCES = ("derived", "label", "catalog", "user")  # the later wins
 
 
 def fingerprint(*inputs: Any) -> str:
@@ -53,6 +53,7 @@ class Manifest:
     reduced_by: float
     reduction_assumed: bool = False
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
+    label: dict[str, Any] | None = None  # the place and stamp of the label that was read
     layers: dict[str, dict[str, Any]] = field(default_factory=dict)
     pending: list[str] = field(default_factory=list)
     nodes: dict[str, dict[str, Any]] = field(default_factory=dict)
@@ -86,6 +87,7 @@ class Manifest:
         own = {
             "reduction_assumed": self.reduction_assumed,
             "metadata": self.metadata,
+            "label": self.label,
             "layers": self.layers,
             "pending": self.pending,
         }

@@ -52,6 +52,7 @@ class Writer:
 
     def __init__(self, folder: Location, manifest: Manifest, claim: Claim) -> None:
         self.folder, self.manifest, self.claim = folder, manifest, claim
+        self._groups = folder / TRUTH, folder / COUNTS_OF.rstrip("/"), folder
         self._staged: dict[str, dict[str, Any]] = {}
 
     def commit(self) -> None:
@@ -76,7 +77,7 @@ class Writer:
         self.claim.check()
         self.withdraw([name for name in self.manifest.pending if name not in self.manifest.layers])
         if not self.manifest.nodes:
-            for group in (self.folder / TRUTH, self.folder / COUNTS_OF.rstrip("/"), self.folder):
+            for group in self._groups:
                 files.remove(*_our_files(group))
                 files.remove_if_empty(group)
 
@@ -111,6 +112,9 @@ class Writer:
                     }
                     files.put(self.folder / path / DOCUMENT, json.dumps(node).encode())
                     self.manifest.nodes[path] = node
+        if self.folder.is_local:
+            for group in self._groups:
+                _without_partials(group)
         self.manifest.layers |= layers
         self.manifest.pending = [name for name in self.manifest.pending if name not in layers]
         self.commit()
@@ -118,8 +122,7 @@ class Writer:
     def _check_complete(self, path: str, node: dict[str, Any]) -> None:
         grid = zip(node["shape"], node["chunk_grid"]["configuration"]["chunk_shape"], strict=True)
         expected = np.prod([-(-length // step) for length, step in grid])
-        names = [file.name for file in _our_files(self.folder / path)]
-        written = sum(not name.endswith(files.PARTIAL) for name in names)
+        written = len(_without_partials(self.folder / path))
         if written != expected:
             raise P4daskError(
                 f"{self.folder / path}: has {written} of its {expected} shards after writing. "
@@ -135,6 +138,13 @@ class Writer:
 
 def _our_files(folder: Location) -> list[Location]:
     return [file for file in folder.children()[0] if _OUR_FILE.fullmatch(file.name)]
+
+
+def _without_partials(folder: Location) -> list[Location]:
+    """Our whole files in a folder, after removing what killed writers left half-written."""
+    ours = _our_files(folder)
+    files.remove(*(file for file in ours if file.name.endswith(files.PARTIAL)))
+    return [file for file in ours if not file.name.endswith(files.PARTIAL)]
 
 
 def _is_foreign(array: Location) -> bool:

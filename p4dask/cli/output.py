@@ -1,0 +1,37 @@
+"""Results on standard output; progress and faults on standard error."""
+
+import logging
+import sys
+from typing import TYPE_CHECKING
+
+import click
+
+from p4dask.errors import without_credentials
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+log = logging.getLogger("p4dask")
+
+
+def print_table(table: "pd.DataFrame", form: str = "table") -> None:
+    from p4dask.analysis.text import as_csv, as_table
+
+    click.echo(as_csv(table) if form == "csv" else as_table(table), nl=False)
+
+
+def exit_if_failed(failed: dict[str, str]) -> None:
+    for message in dict.fromkeys(failed.values()):
+        log.error("%s", message)
+    if failed:
+        sys.exit(1)
+
+
+class StderrHandler(logging.Handler):
+    """Writes to whatever `sys.stderr` is now, which keeps lines above the progress bars."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        from p4dask.analysis.text import printable
+
+        level = f"{record.levelname.lower()}: " if record.levelno > logging.INFO else ""
+        print(level + printable(without_credentials(record.getMessage())), file=sys.stderr)

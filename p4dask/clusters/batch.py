@@ -1,0 +1,141 @@
+"""A cluster of SLURM or PBS jobs, set by dask-jobqueue's own configuration."""
+
+import logging
+import math
+import os
+import shutil
+import tempfile
+import warnings
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import dask
+import dask_jobqueue
+from dask.utils import parse_bytes
+from distributed import Client, Security
+
+from p4dask.clusters.crew import Crew
+from p4dask.clusters.local import DASHBOARD, WORKER_CONFIG
+from p4dask.clusters.needs import Needs
+from p4dask.clusters.queues import walltime_seconds
+from p4dask.errors import P4daskError, describe
+from p4dask.settings import setting
+
+_CLUSTERS: dict[str, Any] = {"slurm": dask_jobqueue.SLURMCluster, "pbs": dask_jobqueue.PBSCluster}
+_USUAL_JOBS = 8
+_USUAL_BYTES_PER_CORE = 3 * 2**30
+_SHORTEST_WALLTIME = 60
+
+
+@dataclass(frozen=True)
+class Shape:
+    """How many `jobs`, and each one's cores, bytes, single-threaded workers and seconds."""
+
+    jobs: int
+    cores: int
+    memory: int
+    workers: int
+    walltime: float
+
+
+def shape(kind: str, workers: int | None, needs: Needs) -> Shape:
+    """Jobs as configured, with as many workers in each as its cores and its memory allow."""
+    config = dask.config.get(f"jobqueue.{kind}")
+    try:
+        cores = int(config["cores"] or 1)
+        usual = cores * max(_USUAL_BYTES_PER_CORE, needs.per_worker())
+        memory = parse_bytes(config["memory"] or usual)
+        each = int(config["processes"] or max(min(cores, memory // needs.per_worker()), 1))
+    except (ValueError, TypeError, AttributeError) as error:
+        raise P4daskError(f"jobqueue.{kind}: cores, processes or memory: {error}") from None
+    each = min(each, workers or each)
+    needs.check(memory // each, f"Raise jobqueue.{kind}.memory in Dask's configuration.")
+    walltime = walltime_seconds(kind, config["walltime"])
+    if walltime < _SHORTEST_WALLTIME:
+        raise P4daskError(f"jobqueue.{kind}.walltime must be at least a minute.")
+    jobs = math.ceil((workers or min(_USUAL_JOBS * each, needs.tasks)) / each)
+    return Shape(jobs, cores, memory, each, walltime)
+
+
+@contextmanager
+def batch_cluster(kind: str, workers: int | None, needs: Needs) -> Iterator[Crew]:
+    """A scheduler in this process, and jobs that are all cancelled when the context ends."""
+    size, config = shape(kind, workers, needs), dask.config.get(f"jobqueue.{kind}")
+    submit = _CLUSTERS[kind].job_cls.submit_command
+    if not shutil.which(submit):
+        raise P4daskError(f"{submit} was not found. Run --cluster {kind} where you submit jobs.")
+    with ExitStack() as stack:
+        shared = stack.enter_context(_shared_folder(config["shared-temp-directory"]))
+        logs = Path(config["log-directory"] or shared).expanduser().absolute()
+        try:
+            cluster = _CLUSTERS[kind](
+                security=_security(),
+                shared_temp_directory=str(shared),
+                log_directory=str(logs),
+                scheduler_options={"dashboard_address": DASHBOARD} | _underscored(config),
+                silence_logs=logging.CRITICAL,
+                **_job_options(size, config),
+            )
+        except (ValueError, RuntimeError, OSError, TypeError) as error:
+            raise P4daskError(f"The {kind} cluster cannot start: {describe(error)}") from None
+        client = stack.enter_context(Client(stack.enter_context(cluster)))
+        crew = Crew(client, needs, kind, size.jobs, logs)
+        stack.callback(crew.dismiss)
+        yield crew
+
+
+def _job_options(size: Shape, config: dict[str, Any]) -> dict[str, Any]:
+    arguments = ["--nthreads", "1", "--no-dashboard", "--dashboard-address", DASHBOARD]
+    if size.walltime < math.inf:
+        # Time to start up, and to hand results over. Staggered, so that others are there for them.
+        margin = min(max(size.walltime / 5, 24), 300)
+        arguments += ["--lifetime", f"{size.walltime - margin:.0f}s"]
+        arguments += ["--lifetime-stagger", f"{margin / 4:.0f}s"]
+    exports = [
+        f"export DASK_{key.upper().replace('.', '__')}={value}"
+        for key, value in WORKER_CONFIG.items()
+    ]
+    return {
+        "cores": size.cores,
+        "memory": size.memory,
+        "processes": size.workers,
+        "job_name": "p4dask" if config["name"] == "dask-worker" else config["name"],
+        "job_script_prologue": [*exports, *config["job-script-prologue"]],
+        "worker_extra_args": [*arguments, *config["worker-extra-args"]],
+    }
+
+
+def _underscored(config: dict[str, Any]) -> dict[str, Any]:
+    return {key.replace("-", "_"): value for key, value in config["scheduler-options"].items()}
+
+
+def _security() -> Security | None:
+    """The certificates of Dask's configuration, else new ones that last for this run."""
+    if dask.config.get("distributed.comm.tls.ca-file", None):
+        return Security(require_encryption=True)
+    if not setting("tls"):
+        return None
+    with warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        return Security.temporary()
+
+
+@contextmanager
+def _shared_folder(configured: str | None) -> Iterator[Path]:
+    """A private folder for keys and logs that the nodes can reach, as they cannot our /tmp."""
+    parent = Path(os.path.expandvars(configured or "~")).expanduser()
+    try:
+        parent.mkdir(parents=True, exist_ok=True)
+        folder = Path(tempfile.mkdtemp(prefix=".p4dask-cluster-", dir=parent))
+    except OSError as error:
+        raise P4daskError(
+            f"{describe(error)}. Set shared-temp-directory to a folder that all nodes see."
+        ) from None
+    try:
+        yield folder
+    finally:
+        with suppress(OSError):
+            shutil.rmtree(folder)
