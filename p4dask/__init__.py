@@ -10,17 +10,24 @@ if TYPE_CHECKING:
     from p4dask.analysis.figures import plot_overlay
     from p4dask.analysis.metrics import metrics, score
     from p4dask.analysis.status import status
+    from p4dask.analysis.text import save_csv
+    from p4dask.analysis.tile_scores import evaluate_tiles, recall_curve
     from p4dask.jobs.fetch import fetch, search
     from p4dask.jobs.run import run
     from p4dask.lazy.images import open_image
     from p4dask.lazy.methods import isodata, predict
     from p4dask.lazy.truth import rasterize
+    from p4dask.learning.crossval import crossval
+    from p4dask.learning.train import train
+    from p4dask.learning.triage import triage
     from p4dask.sources.catalog import read_catalog
     from p4dask.store.survey import Survey, open_survey
 
 __all__ = [
     "P4daskError",
     "Survey",
+    "crossval",
+    "evaluate_tiles",
     "fetch",
     "isodata",
     "metrics",
@@ -30,15 +37,21 @@ __all__ = [
     "predict",
     "rasterize",
     "read_catalog",
+    "recall_curve",
     "run",
+    "save_csv",
     "score",
     "search",
     "status",
+    "train",
+    "triage",
 ]
 
 # Imported on first use, so that `p4dask --help` and new workers start quickly.
 _HOMES = {
     "Survey": "store.survey",
+    "crossval": "learning.crossval",
+    "evaluate_tiles": "analysis.tile_scores",
     "fetch": "jobs.fetch",
     "isodata": "lazy.methods",
     "metrics": "analysis.metrics",
@@ -48,10 +61,14 @@ _HOMES = {
     "predict": "lazy.methods",
     "rasterize": "lazy.truth",
     "read_catalog": "sources.catalog",
+    "recall_curve": "analysis.tile_scores",
     "run": "jobs.run",
+    "save_csv": "analysis.text",
     "score": "analysis.metrics",
     "search": "jobs.fetch",
     "status": "analysis.status",
+    "train": "learning.train",
+    "triage": "learning.triage",
 }
 
 

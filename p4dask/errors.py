@@ -30,6 +30,11 @@ def without_credentials(text: str) -> str:
     return _QUERY.sub(r"\1", _USER.sub("", text))
 
 
+def printable(text: str) -> str:
+    """Without the control characters that a terminal would obey."""
+    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+
+
 def secrets_in(url: str) -> list[str]:
     """The pieces of a URL's password and query that are long enough to be a secret."""
     hidden = [match[0].partition(":")[2] for match in _USER.finditer(url)]

@@ -1,6 +1,7 @@
 """Shards, blocks, halos, tiles and reduction: all arithmetic on where pixels lie."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -126,3 +127,16 @@ def clip_boxes(boxes: np.ndarray, rows: Span, width: int) -> tuple[np.ndarray, n
     clipped = np.clip(shifted, 0, (width, len(rows), width, len(rows)))
     (inside,) = np.nonzero((clipped[:, 2:] > clipped[:, :2]).all(axis=1))
     return inside, clipped[inside]
+
+
+def box_bands(boxes: np.ndarray, height: int) -> Iterator[tuple[np.ndarray, Span, np.ndarray]]:
+    """Boxes (n, 4) by the shard that they start in, so that each group takes one read.
+
+    For each group: the boxes' indices, the rows that hold them, and the boxes within those rows.
+    """
+    shards = np.clip(boxes[:, 1], 0, height - 1) // SHARD_ROWS
+    for shard in np.unique(shards):
+        (indices,) = np.nonzero(shards == shard)
+        start = int(np.clip(boxes[indices, 1].min(), 0, height - 1))
+        stop = int(np.clip(boxes[indices, 3].max(), start + 1, height))
+        yield indices, Span(start, stop), boxes[indices] - (0, start, 0, start)

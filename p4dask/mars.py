@@ -61,6 +61,15 @@ REGIONS = {
 SAME_REGION = {"Spider_Evo": "Schenectady"}
 
 
+def region_key(name: str) -> str:
+    """The same for any spelling of a region.
+
+    >>> region_key("Inca City") == region_key("inca_city")
+    True
+    """
+    return "".join(filter(str.isalnum, name.casefold())) or name
+
+
 def season(time: datetime) -> tuple[int, float]:
     """The Mars year, and Ls in degrees, at a time in UTC (Allison and McEwen 2000).
 

@@ -29,7 +29,10 @@ END_GROUP = VIEWING_PARAMETERS
 END
 """
 _COLUMNS = {
-    "OBSERVATION_ID": 15, "PRODUCT_ID": 21, "START_TIME": 24, "SOLAR_LONGITUDE": 10,
+    "OBSERVATION_ID": 15,
+    "PRODUCT_ID": 21,
+    "START_TIME": 24,
+    "SOLAR_LONGITUDE": 10,
     **{f"{end}_{axis}": 10 for axis in ("LATITUDE", "LONGITUDE") for end in ("MINIMUM", "MAXIMUM")},
 }
 

@@ -12,6 +12,7 @@ from hypothesis import settings
 
 import p4dask
 from p4dask.demo import make_survey
+from p4dask.models import classifier
 from tests import helpers
 from tests.archive import Archive
 from tests.processes import Stage, until
@@ -107,3 +108,11 @@ def bucket(s3_server):
     name = f"bucket-{os.urandom(4).hex()}"
     fsspec.filesystem("s3").mkdir(name)
     return f"s3://{name}"
+
+
+@pytest.fixture(scope="session")
+def imagenet():
+    try:
+        return classifier.pretrained_weights()
+    except p4dask.P4daskError:
+        pytest.skip(f"{classifier.PRETRAINED} cannot be downloaded from Hugging Face")

@@ -69,6 +69,19 @@ def write_survey(folder, shapes, suffix=".png"):
     return folder / "images", write_catalog(folder / "catalog", markings)
 
 
+def tiled(path, seed, reduced_by, width=1580):
+    """Two columns of eight tiles. A blotch lies in the middle of about half of them."""
+    rng = np.random.default_rng(seed)
+    places = [(x * 740 + 420, y * 548 + 324) for x in range(2) for y in range(8)]
+    marked = [places[i] for i in rng.permutation(16)[: 7 + seed % 3]]
+    y, x = (np.mgrid[: 4490 // reduced_by + 1, : width // reduced_by] + 0.5) * reduced_by
+    pixels = rng.normal(150, 6, (*x.shape, 3))
+    for centre in marked:
+        pixels[np.hypot(x - centre[0], y - centre[1]) < 150] *= 0.3
+    save(path, pixels.astype(np.uint8))
+    return [blotch(*centre, 150, 150) for centre in marked]
+
+
 def plain(store, name):
     """An observation as plain xarray reads it, with any warning an error."""
     with warnings.catch_warnings():

@@ -45,7 +45,7 @@ class Stage:
         self.env = {
             "HOOKS": str(folder / "cues.json"),
             "DASK_DISTRIBUTED__WORKER__PRELOAD": repr([str(Path(__file__).with_name("hooks.py"))]),
-            "DASK_P4DASK__CLAIM_LAPSE": "3s",
+            "DASK_P4DASK__CLAIM_LAPSE": "2s",
         }
         self.cue()
 

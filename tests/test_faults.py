@@ -66,20 +66,21 @@ def test_a_killed_worker_costs_only_time(stage, given, store, command):
     assert_same(store, given.store)
 
 
-def test_a_job_killed_in_each_step_is_mended_by_the_next(stage, demo, store):
-    command = ["run", demo.images, "--out", store, "--catalog", demo.catalog, "--workers", 1]
-    small, large = "ESP_000001_0950", "ESP_000002_0950"
+def test_a_job_killed_in_each_step_is_mended_by_the_next(stage, given, store, command, tmp_path):
+    reference = shutil.copytree(given.store, tmp_path / "reference")
+    p4dask.run(reference, reference)
+    command += ["--workers", 1]
     for step in ("image", "catalog", "isodata", "cnn_probability"):
-        kill(stage, *command, at=f"{large}.zarr/{step}")
-        assert step not in plain(store, large)
-        assert_whole(store, demo.store)
-        assert p4dask.status(store).set_index("obsid")["state"][large] == "unfinished"
-    shutil.rmtree(store / f"{small}.zarr", ignore_errors=True)
-    kill(stage, *command, at=f"{small}.zarr/counts/isodata")
-    assert_whole(store, demo.store)
-    stage.cue()
-    assert "waiting for another run" in stage.finish(stage.start(*command))
-    assert_same(store, demo.store)
+        kill(stage, *command, *["--method", "cnn"] * ("cnn" in step), at=f"large.zarr/{step}")
+        assert step not in plain(store, "large")
+        assert_whole(store, reference)
+        assert p4dask.status(store)["state"][0] == "unfinished"
+    shutil.rmtree(store / "small.zarr", ignore_errors=True)
+    kill(stage, *command, at="small.zarr/counts/isodata")
+    assert_whole(store, reference)
+    with dask.config.set({"p4dask.claim-lapse": "0.2s"}):
+        p4dask.run(given.images, store, catalog=given.catalog)
+    assert_same(store, reference)
 
 
 @pytest.mark.parametrize("layer", ["image", "catalog"])

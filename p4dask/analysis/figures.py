@@ -1,6 +1,7 @@
-"""Pictures of an observation and its layers."""
+"""Pictures of an observation and its layers, and of a training."""
 
 import numpy as np
+import pandas as pd
 import xarray as xr
 from matplotlib.colors import to_rgb
 from matplotlib.figure import Figure
@@ -43,4 +44,17 @@ def plot_overlay(observation: xr.Dataset, title: str | None = None) -> Figure:
         axis.set_title(name, parse_math=False)
         axis.tick_params(labelsize=7)
     figure.suptitle(title or observation.attrs.get("obsid", ""), parse_math=False)
+    return figure
+
+
+def plot_losses(losses: pd.DataFrame, title: str) -> Figure:
+    """Each column's loss against the step, with its running mean."""
+    figure = Figure((6, 3.6), dpi=110, layout="constrained")
+    axis = figure.subplots()
+    for number, (name, loss) in enumerate(losses.items()):
+        mean = loss.rolling(max(len(loss) // 40, 1), min_periods=1, center=True).mean()
+        axis.plot(loss, color=f"C{number}", alpha=0.2, linewidth=0.6)
+        axis.plot(mean, color=f"C{number}", label=str(name).replace("_", " "))
+    axis.set(xlabel="step", ylabel="training loss", title=title, ylim=(0, None))
+    axis.legend()
     return figure

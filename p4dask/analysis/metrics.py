@@ -25,7 +25,7 @@ SCORES = (
     *("dice", "jaccard", "log_area_ratio", "center_overlap"),
 )
 _CONFUSION = ("tp", "fp", "fn", "tn")
-_TALLIES = ("observations", "scored", *COUNTS)
+_TALLIES = ("observations", "scored", "trained_on", *COUNTS)
 
 Observations = Survey | xr.Dataset | Mapping[str, xr.Dataset] | Iterable[xr.Dataset]
 
@@ -38,7 +38,7 @@ class Counted:
     region: str
     reduced_by: float
     has_truth: bool
-    methods: list[str]
+    methods: dict[str, bool]  # and whether each was trained on this observation
     counts: Any
     tile_ids: list[str]
 
@@ -49,8 +49,9 @@ def score(observations: Observations, by: str = "image") -> xr.Dataset:
     `observations` is a survey, whose stored counts are used, or one or more Datasets, whose pixels
     are counted. The result's dimensions are the key (`tile_id`, `obsid`, `region` or none) and
     `layer`, the method: xarray keeps `sel(method=...)` for itself. The variable `observations`
-    counts those that have the layer, and `scored` those with truth too. Metrics are NaN where they
-    are undefined. Different reductions cannot be pooled.
+    counts those that have the layer, `scored` those with truth too, and `trained_on` those that
+    its model learnt from, whose scores flatter it. Metrics are NaN where they are undefined.
+    Different reductions cannot be pooled.
     """
     return reduce_counts(_count_all(observations, by), by)
 
@@ -76,7 +77,7 @@ def metrics(observations: Observations | Where, by: str = "all") -> pd.DataFrame
         table = table.sort_values(key, kind="stable", ignore_index=True)
     more = {"tile": ["obsid"], "image": ["region"]}.get(by, ["observations", "scored"])
     area = ["valid_px", "predicted_px", "coverage"]
-    return table[[*key, "method", *area, *_CONFUSION, *SCORES, "reduced_by", *more]]
+    return table[[*key, "method", *area, *_CONFUSION, *SCORES, "reduced_by", *more, "trained_on"]]
 
 
 def reduce_counts(counted: list[Counted], by: str) -> xr.Dataset:
@@ -106,7 +107,10 @@ def reduce_counts(counted: list[Counted], by: str) -> xr.Dataset:
             coords[key] = np.array([name for each in counted for name in each.tile_ids], str)
 
     shape = (int(groups.max(initial=-1)) + 1, len(methods), len(_TALLIES))
-    layout = [(each.has_truth, [methods.index(name) for name in each.methods]) for each in counted]
+    layout = [
+        (each.has_truth, {methods.index(name): seen for name, seen in each.methods.items()})
+        for each in counted
+    ]
     lazy = {
         i: each.counts for i, each in enumerate(counted) if dask.is_dask_collection(each.counts)
     }
@@ -124,7 +128,7 @@ class _Pool:
     """Sums each row of counts into its group. One task, however many observations there are."""
 
     known: list[Any]
-    layout: list[tuple[bool, list[int]]]
+    layout: list[tuple[bool, dict[int, bool]]]
     groups: np.ndarray
     shape: tuple[int, int, int]
 
@@ -134,8 +138,8 @@ class _Pool:
             counts = computed.get(index, self.known[index])
             groups = self.groups[first : first + counts.shape[1]]
             for method, rows in zip(methods, counts, strict=True):
-                tallies[groups, method, :2] += 1, has_truth
-                tallies[groups, method, 2:] += rows
+                tallies[groups, method, :3] += 1, has_truth, methods[method]
+                tallies[groups, method, 3:] += rows
             first += counts.shape[1]
         return tallies
 
@@ -160,8 +164,9 @@ def _from_pixels(observation: xr.Dataset, by: str) -> Counted:
     methods, attrs = methods_of(observation), observation.attrs
     counts = count(observation, methods)[:, np.s_[1:] if by == "tile" else np.s_[:1]]
     tile_ids = tiles_of(observation).ids if by == "tile" else []
+    seen = {name: bool(observation[name].attrs.get("trained_on")) for name in methods}
     identity = attrs["obsid"], str(attrs.get("roi_name", "")), attrs["reduced_by"]
-    return Counted(*identity, "catalog" in observation, methods, counts, tile_ids)
+    return Counted(*identity, "catalog" in observation, seen, counts, tile_ids)
 
 
 def _from_store(survey: Survey, name: str, by: str) -> Counted:
@@ -176,5 +181,6 @@ def _from_store(survey: Survey, name: str, by: str) -> Counted:
     else:
         totals = [manifest.layers[layer]["totals"] for layer in layers]
         counts = np.array([[[total[column] for column in COUNTS]] for total in totals], np.int64)
+    seen = {method: manifest.layers[method].get("seen", False) for method in manifest.methods}
     identity = name, str(manifest.attrs.get("roi_name", "")), manifest.reduced_by
-    return Counted(*identity, TRUTH in manifest.layers, manifest.methods, counts, tile_ids)
+    return Counted(*identity, TRUTH in manifest.layers, seen, counts, tile_ids)

@@ -1,13 +1,10 @@
 """Tables as text, in which users' own text stays text."""
 
-import re
-
 import pandas as pd
 
-
-def printable(text: str) -> str:
-    """Without the control characters that a terminal would obey."""
-    return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
+from p4dask.errors import printable
+from p4dask.sources.locations import Location, Where
+from p4dask.store import files
 
 
 def as_csv(table: pd.DataFrame) -> str:
@@ -17,8 +14,13 @@ def as_csv(table: pd.DataFrame) -> str:
         return "'" + cell if cell.lstrip().startswith(("=", "+", "-", "@")) else cell
 
     texts = [name for name in table if not pd.api.types.is_numeric_dtype(table[name])]
-    safe = {name: table[name].map(lambda c: defuse(printable(c)), "ignore") for name in texts}
+    safe = {name: table[name].map(lambda c: defuse(printable(str(c))), "ignore") for name in texts}
     return table.assign(**safe).to_csv(index=False, lineterminator="\n")
+
+
+def save_csv(table: pd.DataFrame, path: Where) -> None:
+    """Save a table as the commands print it with `--format csv`: safe to open in a spreadsheet."""
+    files.put(Location.of(path), as_csv(table).encode())
 
 
 def as_table(table: pd.DataFrame) -> str:

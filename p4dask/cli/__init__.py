@@ -7,13 +7,16 @@ from types import FrameType
 
 import click
 
-from p4dask.cli import fetch, survey
+from p4dask.cli import fetch, learn, survey
 from p4dask.cli.output import StderrHandler, exit_if_failed, log
 from p4dask.errors import P4daskError, describe
 
 
 @click.group(
-    commands=[survey.demo, fetch.fetch, survey.run, survey.metrics, survey.status],
+    commands=[
+        *(survey.demo, fetch.fetch, survey.run, survey.metrics, survey.status),
+        *(learn.train, learn.crossval, learn.triage, learn.evaluate),
+    ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
 )
 @click.version_option(package_name="p4dask")

@@ -7,14 +7,13 @@ from typing import TYPE_CHECKING, Any
 import click
 
 from p4dask.cli import options
-from p4dask.cli.output import exit_if_failed, log, print_table
+from p4dask.cli.output import exit_if_failed, log, print_scores, print_table
 
 if TYPE_CHECKING:
     from p4dask.clusters.placement import Placement
     from p4dask.jobs.prepare import Job, Outcome
 
 _MOST_IMAGES_SHOWN = 20
-_SUMMARY = ["coverage", "dice", "precision", "recall", "log_area_ratio", "center_overlap"]
 
 
 def _shard(context: click.Context, option: click.Option, text: str | None) -> Any:
@@ -162,7 +161,7 @@ def _carry_out(job: "Job", placement: "Placement") -> "Outcome":
 
 
 def _summarize(job: "Job", names: list[str]) -> None:
-    from p4dask.analysis.metrics import KEYS, metrics
+    from p4dask.analysis.metrics import metrics
     from p4dask.store.survey import open_survey
 
     survey = open_survey(job.store, names=names)
@@ -171,9 +170,4 @@ def _summarize(job: "Job", names: list[str]) -> None:
         "region": "roi_name" in survey.observations,
         "all": len(survey) > 1,
     }
-    for by in filter(levels.__getitem__, levels):
-        table = metrics(survey, by)
-        mixed = table["reduced_by"].nunique() > 1
-        columns = [KEYS[by], "method", "reduced_by" if mixed else None, *_SUMMARY]
-        print_table(table[[name for name in columns if name]].dropna(axis=1, how="all"))
-        click.echo()
+    print_scores({by: metrics(survey, by) for by, wanted in levels.items() if wanted})

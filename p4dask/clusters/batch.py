@@ -5,7 +5,6 @@ import math
 import os
 import shutil
 import tempfile
-import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
@@ -25,6 +24,7 @@ from p4dask.errors import P4daskError, describe
 from p4dask.settings import setting
 
 _CLUSTERS: dict[str, Any] = {"slurm": dask_jobqueue.SLURMCluster, "pbs": dask_jobqueue.PBSCluster}
+_ROLES = ("scheduler", "client", "worker")
 _USUAL_JOBS = 8
 _USUAL_BYTES_PER_CORE = 3 * 2**30
 _SHORTEST_WALLTIME = 60
@@ -43,7 +43,7 @@ class Shape:
 
 def shape(kind: str, workers: int | None, needs: Needs) -> Shape:
     """Jobs as configured, with as many workers in each as its cores and its memory allow."""
-    config = dask.config.get(f"jobqueue.{kind}")
+    config = _config(kind)
     try:
         cores = int(config["cores"] or 1)
         usual = cores * max(_USUAL_BYTES_PER_CORE, needs.per_worker())
@@ -63,19 +63,19 @@ def shape(kind: str, workers: int | None, needs: Needs) -> Shape:
 @contextmanager
 def batch_cluster(kind: str, workers: int | None, needs: Needs) -> Iterator[Crew]:
     """A scheduler in this process, and jobs that are all cancelled when the context ends."""
-    size, config = shape(kind, workers, needs), dask.config.get(f"jobqueue.{kind}")
+    size, config = shape(kind, workers, needs), _config(kind)
     submit = _CLUSTERS[kind].job_cls.submit_command
     if not shutil.which(submit):
         raise P4daskError(f"{submit} was not found. Run --cluster {kind} where you submit jobs.")
     with ExitStack() as stack:
-        shared = stack.enter_context(_shared_folder(config["shared-temp-directory"]))
-        logs = Path(config["log-directory"] or shared).expanduser().absolute()
+        shared = stack.enter_context(_shared_folder(config["shared_temp_directory"]))
+        logs = Path(config["log_directory"] or shared).expanduser().absolute()
         try:
             cluster = _CLUSTERS[kind](
-                security=_security(),
-                shared_temp_directory=str(shared),
+                security=_security(shared),
                 log_directory=str(logs),
-                scheduler_options={"dashboard_address": DASHBOARD} | _underscored(config),
+                scheduler_options={"dashboard_address": DASHBOARD}
+                | _keyed(config["scheduler_options"]),
                 silence_logs=logging.CRITICAL,
                 **_job_options(size, config),
             )
@@ -103,24 +103,33 @@ def _job_options(size: Shape, config: dict[str, Any]) -> dict[str, Any]:
         "memory": size.memory,
         "processes": size.workers,
         "job_name": "p4dask" if config["name"] == "dask-worker" else config["name"],
-        "job_script_prologue": [*exports, *config["job-script-prologue"]],
-        "worker_extra_args": [*arguments, *config["worker-extra-args"]],
+        "job_script_prologue": [*exports, *config["job_script_prologue"]],
+        "worker_extra_args": [*arguments, *config["worker_extra_args"]],
     }
 
 
-def _underscored(config: dict[str, Any]) -> dict[str, Any]:
-    return {key.replace("-", "_"): value for key, value in config["scheduler-options"].items()}
+def _config(kind: str) -> dict[str, Any]:
+    return _keyed(dask.config.get(f"jobqueue.{kind}"))
 
 
-def _security() -> Security | None:
-    """The certificates of Dask's configuration, else new ones that last for this run."""
+def _keyed(section: dict[str, Any]) -> dict[str, Any]:
+    """Dask keeps a key with hyphens or with underscores, whichever it met first."""
+    return {key.replace("-", "_"): value for key, value in section.items()}
+
+
+def _security(shared: Path) -> Security | None:
+    """The certificates of Dask's configuration, else a new one that both sides must show."""
     if dask.config.get("distributed.comm.tls.ca-file", None):
         return Security(require_encryption=True)
     if not setting("tls"):
         return None
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        return Security.temporary()
+    made = Security.temporary().get_tls_config_for_role("worker")
+    files: dict[str, str] = {}
+    for part in ("key", "cert"):
+        (shared / part).touch(mode=0o600)
+        (shared / part).write_text(made[part])
+        files |= {f"tls_{role}_{part}": str(shared / part) for role in _ROLES}
+    return Security(require_encryption=True, tls_ca_file=str(shared / "cert"), **files)
 
 
 @contextmanager

@@ -38,6 +38,11 @@ class Placement:
         if self.workers is not None and self.workers < 1:
             raise P4daskError(f"The number of workers is {self.workers}, and must be at least 1.")
 
+    @classmethod
+    def of(cls, cluster: str | None, workers: int | None) -> "Placement":
+        """From a function's arguments, where asking for workers asks for a cluster."""
+        return cls(cluster or (None if workers is None else "local"), None, workers)
+
     def check(self, needs: Needs) -> str:
         """Say what workers there would be, or refuse them as too small. Nothing is started."""
         if self.scheduler:

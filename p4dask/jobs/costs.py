@@ -6,22 +6,22 @@ from p4dask.geometry import blocks
 from p4dask.jobs.plan import Plan
 from p4dask.jobs.requests import Request
 from p4dask.models.folder import ARCHITECTURES
-from p4dask.sources.images import JP2, Header
+from p4dask.sources.images import JP2, JP2_BYTES_PER_VALUE, Header
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 
 # Up to this size an observation is one task: a round trip per step would cost more than the work.
 SMALL_PIXELS = 4_000_000
 
 # Core-seconds per megapixel.
-_SECONDS = {JP2: 0.35, IMAGE: 0.06, TRUTH: 0.01, "isodata": 0.04, "cnn": 0.15, "hrnet": 6}
-_SECONDS_TO_COUNT, _SECONDS_PER_STEP = 0.005, 0.03
+_SECONDS = {JP2: 0.7, IMAGE: 0.1, TRUTH: 0.03, "isodata": 0.1, "cnn": 0.27, "hrnet": 6}
+_SECONDS_TO_COUNT, _SECONDS_PER_STEP = 0.02, 0.03
 
 # Stored bytes per value of an image, and per pixel of a mask and of a probability.
-_STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.7, 0.01, 0.15
+_STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 
-# Bytes of memory: a worker at rest, TensorFlow, and a network's work on each pixel of a patch.
-_WORKER, _BACKEND = 350e6, 600e6
-_PER_PATCH_PIXEL = {"cnn": 130, "hrnet": 500}
+# Bytes of memory: a worker at rest, and with TensorFlow; a network's work on each pixel of a patch.
+_PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
+_PER_PATCH_PIXEL = {"cnn": 60, "hrnet": 500}
 _PER_BLOCK_PIXEL = 40
 
 
@@ -70,7 +70,7 @@ def estimate(request: Request, plan: Plan) -> Cost:
         1 if plan.pixels <= SMALL_PIXELS else len(spans),
         file_bytes if plan.download else 0,
         round(sum(stored(layer) for layer in plan.steps if layer not in plan.manifest.layers)),
-        round(_WORKER + _BACKEND * bool(models)),
+        NETWORK_PROCESS_BYTES if models else _PROCESS_BYTES,
         round(max(memory)),
     )
 
@@ -78,4 +78,6 @@ def estimate(request: Request, plan: Plan) -> Cost:
 def _decode_bytes(header: Header, file_bytes: int) -> float:
     """A decoder holds the whole file beside one window, and OpenJPEG widens values to 32 bits."""
     values = max(map(len, header.windows)) * header.width * header.planes
-    return file_bytes + values * (header.value_bytes + (9 if header.format == JP2 else 3))
+    return file_bytes + values * (
+        JP2_BYTES_PER_VALUE if header.format == JP2 else header.value_bytes + 3
+    )

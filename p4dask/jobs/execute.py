@@ -19,7 +19,7 @@ from p4dask.jobs.requests import Request
 from p4dask.jobs.runner import Runner
 from p4dask.jobs.steps import advance, advance_alone
 from p4dask.store import failures
-from p4dask.store.claims import Claim, claim
+from p4dask.store.claims import Claim, ClaimLost, claim
 from p4dask.store.manifest import IMAGE, read_manifest
 from p4dask.store.writer import Writer
 
@@ -120,4 +120,5 @@ def _record(job: Job, request: Request, future: "Future[bool]") -> None:
     else:
         message = f"{request.source or request.folder}: {describe(error)}"
     job.outcome.failed[name] = message
-    failures.record(job.store, name, message)
+    if not isinstance(error, ClaimLost):
+        failures.record(job.store, name, message)

@@ -213,12 +213,9 @@ def _folder(out: Where) -> Path:
 
 
 def _region(name: str) -> str:
-    def plain(text: str) -> str:
-        return "".join(filter(str.isalnum, text.lower()))
-
-    known = {plain(each): each for each in mars.REGIONS}
-    known |= {plain(alias): each for alias, each in mars.SAME_REGION.items()}
-    if plain(name) not in known:
-        near = [known[each] for each in get_close_matches(plain(name), known)]
+    known = {mars.region_key(each): each for each in mars.REGIONS}
+    known |= {mars.region_key(alias): each for alias, each in mars.SAME_REGION.items()}
+    if mars.region_key(name) not in known:
+        near = [known[each] for each in get_close_matches(mars.region_key(name), known)]
         raise P4daskError(f"{name}: is no known region. Try {', '.join(near or mars.REGIONS)}.")
-    return known[plain(name)]
+    return known[mars.region_key(name)]

@@ -11,7 +11,7 @@ from p4dask.geometry import tile_grid
 from p4dask.jobs.requests import Request
 from p4dask.lazy import truth
 from p4dask.lazy.methods import ISODATA
-from p4dask.models.folder import Model
+from p4dask.models.folder import Model, has_seen
 from p4dask.sources.catalog import Truth
 from p4dask.sources.images import Header, guess_header, read_header
 from p4dask.sources.locations import Location
@@ -106,7 +106,8 @@ def make_plan(request: Request, estimate: bool = False) -> Plan:
     ]
     _plan_truth(request, plan, truth_basis, estimate)
     for name, model in request.methods.items():
-        plan.want(name, method_details(method_basis, model))
+        seen = model is not None and has_seen(model.seen, request.name, plan.fingerprint_of(IMAGE))
+        plan.want(name, method_details(method_basis, model) | ({"seen": seen} if model else {}))
     for name in dict.fromkeys([*manifest.methods, *request.methods]):
         if method := plan.fingerprint_of(name):
             inputs = (REVISIONS["counts"], method, plan.fingerprint_of(TRUTH))

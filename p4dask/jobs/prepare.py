@@ -77,13 +77,17 @@ class Job:
 def prepare(order: Order) -> Job:
     """Check the inputs and find the work. It writes nothing, and reads no pixels."""
     requests, problems, unreadable = gather(order)
-    job = Job(Location.of(order.out), [], Outcome(failed=problems), unreadable)
+    return assess(Job(Location.of(order.out), [], Outcome(failed=problems), unreadable), requests)
+
+
+def assess(job: Job, requests: list[Request]) -> Job:
+    """The job, with each request entered as work, as current, or as refused."""
     places = (place for request in requests for place in (request.store, request.source))
     remote = any(place and not place.is_local for place in places)
     with ThreadPoolExecutor(16 if remote else 1) as pool:
-        for span in cut(len(requests), _PLANNED_AT_ONCE) if requests else []:
+        for span in cut(len(requests), _PLANNED_AT_ONCE):
             some = requests[span.slice]
-            for request, result in zip(some, pool.map(_assess, some), strict=True):
+            for request, result in zip(some, pool.map(_work_for, some), strict=True):
                 if isinstance(result, Work):
                     job.work.append(result)
                 elif result is None:
@@ -93,7 +97,7 @@ def prepare(order: Order) -> Job:
     return job
 
 
-def _assess(request: Request) -> Work | str | None:
+def _work_for(request: Request) -> Work | str | None:
     try:
         request = with_label(request)
         plan = make_plan(request, estimate=True)

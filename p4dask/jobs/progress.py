@@ -59,6 +59,12 @@ class Progress:
             self._bars.update(self._own[name], advance=amount, note=layer.partition("/")[0])
             self._add(name, amount)
 
+    def reach(self, name: str, share: float) -> None:
+        """For something with a single step, of which this share is now done."""
+        ((step, cost),) = self._costs[name].items()
+        if (gain := share - 1 + self._left[name] / cost) > 1e-9:
+            self.advance(name, step, gain)
+
     def finish(self, name: str) -> None:
         with self._lock:
             if name in self._own:

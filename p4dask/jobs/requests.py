@@ -11,7 +11,7 @@ from typing import Any
 from p4dask.errors import P4daskError
 from p4dask.geometry import DEFAULT_BLOCK_ROWS
 from p4dask.lazy.images import check_sizes
-from p4dask.lazy.names import check_layer_name
+from p4dask.lazy.names import check_model_name
 from p4dask.models.folder import BUILT_IN, Model, read_model
 from p4dask.sources import archive
 from p4dask.sources.catalog import Catalog, Truth, read_catalog
@@ -82,7 +82,7 @@ def parse_methods(methods: Iterable[Where]) -> Methods:
             raise P4daskError(f"{folder}: is not isodata, {BUILT_IN} or a model folder.")
         model = read_model(folder)
         name = name or model.name
-        check_layer_name(name, model)
+        check_model_name(name, model)
         if any(other.lower() == name.lower() and parsed[other] != model for other in parsed):
             raise P4daskError(f"Two models are both named {name}. Name one, as in other={folder}")
         parsed[name] = model

@@ -43,7 +43,7 @@ def run(
     starts one of `workers` processes for this run instead. If any observation fails, the others
     still finish, and then a `P4daskError` gives each cause and carries the `outcome`.
     """
-    placement = Placement(cluster or ("local" if workers else None), None, workers)
+    placement = Placement.of(cluster, workers)
     truth = catalog, metadata, masks
     order = Order(inputs, out, *truth, methods, reduced_by, block_rows, shard, browse, archive)
     outcome = carry_out(prepare(order), placement, progress)

@@ -13,6 +13,8 @@ from p4dask.errors import Stopped
 if TYPE_CHECKING:
     from distributed import Client, Future
 
+    from p4dask.clusters.watch import Cluster
+
 _GATHER_SECONDS = 10
 
 
@@ -20,13 +22,27 @@ _GATHER_SECONDS = 10
 class Runner:
     """Computes tasks, and tells `report` what share of a step, named by its layer, has just ended.
 
-    Without a client it uses Dask's `scheduler`; None is Dask's own default.
+    Without a client it uses Dask's `scheduler`; None is Dask's own default. With one, it calls
+    `meanwhile` again and again until the tasks end.
     """
 
     client: "Client | None" = None
     scheduler: str | None = None
     stop: threading.Event = field(default_factory=threading.Event)
     report: Callable[[str, float], None] = lambda layer, share: None
+    meanwhile: Callable[[], Any] = lambda: None
+
+    @classmethod
+    def on(cls, cluster: "Cluster | None") -> "Runner":
+        """For the main thread, which looks after the cluster while it waits."""
+        if cluster is None:
+            return cls()
+        ended = [0.0]
+
+        def report(layer: str, share: float) -> None:
+            ended[0] += share
+
+        return cls(cluster.client, report=report, meanwhile=lambda: cluster.tend(ended[0]))
 
     def compute(self, tasks: Sequence[Delayed], layer: str = "") -> list[Any]:
         if self.stop.is_set():
@@ -41,6 +57,7 @@ class Runner:
             while waiting:
                 if self.stop.wait(pause := min(2 * pause, 0.05)):
                     raise Stopped
+                self.meanwhile()
                 ended = {index: future for index, future in waiting.items() if future.done()}
                 # Taken at once: left on a worker that then dies, they would be computed again.
                 for index, result in self._gather(ended).items():
@@ -72,7 +89,11 @@ class Runner:
 
     def call(self, function: Callable[..., Any], *args: Any) -> Any:
         """`function(*args)` as one task."""
-        return self.compute([dask.delayed(_Call(function, args), name=function.__name__)()])[0]
+        return self.compute([as_task(function, *args)])[0]
+
+
+def as_task(function: Callable[..., Any], *args: Any) -> Delayed:
+    return dask.delayed(_Call(function, args), name=function.__name__)()
 
 
 @dataclass(frozen=True, eq=False)

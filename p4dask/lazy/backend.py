@@ -4,7 +4,7 @@ import os
 import sys
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 
 from p4dask.models.folder import Model
 from p4dask.models.inference import network_of
@@ -12,11 +12,16 @@ from p4dask.models.inference import network_of
 _lock = threading.Lock()
 
 
-def load_on_worker(model: Model) -> None:
-    """Load a network into this process, unless it is there already."""
+def start_backend() -> None:
+    """Import Keras, set up for the worker that this process may be."""
     with _lock:
         if "keras" not in sys.modules:
             _import_keras()
+
+
+def load_on_worker(model: Model) -> None:
+    """Load a network into this process, unless it is there already."""
+    start_backend()
     network_of(model)
 
 
@@ -27,12 +32,11 @@ def _import_keras() -> None:
     # all of a GPU's memory, in every worker.
     os.environ.setdefault("TF_FORCE_GPU_ALLOW_GROWTH", "true")
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    try:
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
+    with suppress(ValueError):  # else it is the user's own process, which may use the whole machine
         threads = distributed.get_worker().state.nthreads
-    except ValueError:
-        return  # the user's own process, which may use the whole machine
-    os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
-    os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
+        os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
     with _no_stderr():  # no setting silences TensorFlow's banner, and every worker would print it
         import keras  # noqa: F401
 

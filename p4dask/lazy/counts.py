@@ -21,12 +21,15 @@ def methods_of(observation: xr.Dataset) -> list[str]:
     return in_order(str(name) for name, layer in observation.items() if "method" in layer.attrs)
 
 
-def count(observation: xr.Dataset, methods: Sequence[str]) -> da.Array:
-    """(method, 1 + tile, count) int64: `COUNTS` for the whole image, and then for each tile."""
+def count(
+    observation: xr.Dataset, methods: Sequence[str], boxes: np.ndarray | None = None
+) -> da.Array:
+    """(method, box, count) int64: `COUNTS` in `boxes` (n, 4), or the image and then each tile."""
     require(observation, "valid", *methods)
     reduced_by, corner = observation.attrs["reduced_by"], origin(observation)
-    whole = [0, 0, observation.sizes["x"], observation.sizes["y"]]
-    boxes = np.vstack([whole, tiles_of(observation).boxes(reduced_by) - np.tile(corner, 2)])
+    if boxes is None:
+        whole = [0, 0, observation.sizes["x"], observation.sizes["y"]]
+        boxes = np.vstack([whole, tiles_of(observation).boxes(reduced_by) - np.tile(corner, 2)])
     truth = ["catalog", "labelled"] if "catalog" in observation else []
     centres = np.empty((0, 2), np.int64)
     if "markings" in observation:

@@ -14,9 +14,9 @@ from p4dask.geometry import Span, reduced_area
 from p4dask.lazy.backend import load_on_worker
 from p4dask.lazy.blocks import map_with_halo, per_block, stack
 from p4dask.lazy.images import require
-from p4dask.lazy.names import PROBABILITY, check_layer_name
+from p4dask.lazy.names import PROBABILITY, check_model_name
 from p4dask.models import inference
-from p4dask.models.folder import BUILT_IN, Model, read_model
+from p4dask.models.folder import BUILT_IN, Model, has_seen, read_model
 from p4dask.sources.locations import Where
 
 if TYPE_CHECKING:
@@ -80,11 +80,13 @@ def predict(
     """
     model = model if isinstance(model, Model) else read_model(model)
     name = name or model.name
-    check_layer_name(name, model)
+    check_model_name(name, model)
     mask, levels = predicted(observation, model)
+    image = observation["image"].attrs.get("fingerprint")
+    seen = has_seen(model.seen, observation.attrs.get("obsid", ""), image)
     return observation.assign(
         {
-            name: (("y", "x"), mask, {"method": model.architecture}),
+            name: (("y", "x"), mask, {"method": model.architecture, "trained_on": int(seen)}),
             name + PROBABILITY: (("y", "x"), as_probability(levels)),
         }
     )
@@ -93,9 +95,7 @@ def predict(
 def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array]:
     """The mask, and the probability in `PROBABILITY_STEPS`: each (y, x) uint8."""
     planes, red = _planes(observation)
-    # The networks' second and third inputs are blue-green and blue, which an IRB product lacks.
-    bands = len(planes) - 2 if red == 0 else 1
-    means = dask.delayed(_band_means, pure=True)(per_block(_band_sums, planes, red))
+    bands, means = len(network_bands(observation)), band_means(observation)
     both = map_with_halo(
         _predict,
         _after(means, planes, observation),
@@ -107,6 +107,17 @@ def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array
         model=model,
     )
     return both[0], both[1]
+
+
+def network_bands(observation: xr.Dataset) -> list[int]:
+    """The bands that networks see: red, then blue-green and blue, which an IRB product lacks."""
+    planes, red = _planes(observation)
+    return list(range(len(planes) - 2)) if red == 0 else [red]
+
+
+def band_means(observation: xr.Dataset) -> Delayed:
+    """Each band's mean where it has data, red first."""
+    return dask.delayed(_band_means, pure=True)(per_block(_band_sums, *_planes(observation)))
 
 
 def as_probability(levels: da.Array) -> da.Array:

@@ -20,16 +20,17 @@ def in_order(methods: Iterable[str]) -> list[str]:
     return sorted(set(methods), key=lambda name: (name != "isodata", name))
 
 
-def check_layer_name(name: str, model: Model) -> None:
+def check_model_name(name: str, model: Model) -> None:
+    if not name == model.location == BUILT_IN:
+        check_layer_name(name, f"--method mine={model.location}")
+
+
+def check_layer_name(name: str, remedy: str) -> None:
     """Refuse a name that is no safe folder name, or that another variable has or may get."""
-    if name == model.location == BUILT_IN:
-        return
     if not re.fullmatch(r"[A-Za-z0-9][\w.-]{0,63}", name, re.ASCII):
         cause = "must be up to 64 letters, digits, '_', '-' and '.'"
     elif name.lower() in _TAKEN or name.lower().endswith(PROBABILITY):
         cause = "clashes with another variable"
     else:
         return
-    raise P4daskError(
-        f"The layer name {name!r} {cause}. Give another, as in --method mine={model.location}"
-    )
+    raise P4daskError(f"The layer name {name!r} {cause}. Give another, as in {remedy}")

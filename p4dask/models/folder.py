@@ -5,8 +5,11 @@ Neither file can hold code, so loading a stranger's model runs nothing of theirs
 
 import hashlib
 import json
+import uuid
 import zipfile
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -20,11 +23,15 @@ if TYPE_CHECKING:
     import keras
 
 FORMAT_VERSION = 1
-BUILT_IN = "cnn"
+BUILT_IN, CLASSIFIER = "cnn", "resnet50"
 DESCRIPTION, WEIGHTS = "model.json", "weights.npz"
 STRIDE = 32
 MAX_HALO = 1024
 MAX_WEIGHTS_BYTES = 2**30
+
+# The observations that a model was trained on: their names in capitals, and their images'
+# fingerprints, which still know an image that has been renamed.
+Seen = frozenset[str]
 
 
 @dataclass(frozen=True)
@@ -55,6 +62,7 @@ class Model:
     threshold: float
     weights_sha256: str
     trained_on: str
+    seen: Seen = field(repr=False)
 
     @property
     def name(self) -> str:
@@ -66,72 +74,122 @@ class Model:
         return [self.architecture, self.halo, self.threshold, self.weights_sha256]
 
 
+class Description:
+    """A folder's `model.json`, whose fields are checked as they are taken."""
+
+    def __init__(self, folder: Path) -> None:
+        self.folder, self._path = folder, folder / DESCRIPTION
+        try:
+            values = json.loads(self._path.read_text(encoding="utf-8-sig"))
+        except OSError as error:
+            raise P4daskError(
+                f"{self._path}: {error.strerror}. It is no model folder, or its training has not "
+                "finished."
+            ) from error
+        except ValueError as error:
+            raise P4daskError(f"{self._path}: not valid JSON ({error}).") from error
+        self.values = values if isinstance(values, dict) else {}
+        wanted = f"{FORMAT_VERSION} for this p4dask"
+        self.field("format_version", lambda v: v == FORMAT_VERSION, wanted)
+
+    def field(
+        self, key: str, allowed: Callable[[Any], bool], wanted: str, default: Any = None
+    ) -> Any:
+        value = self.values.get(key, default)
+        with suppress(TypeError, AttributeError, KeyError):
+            if allowed(value):
+                return value
+        raise P4daskError(f"{self._path}: {key} is {value!r:.80}, and must be {wanted}.")
+
+    def seen(self) -> Seen:
+        def is_named(entry: Any) -> bool:
+            return isinstance(entry["name"], str) and isinstance(entry.get("image", ""), str)
+
+        listed = self.field("observations", lambda v: all(map(is_named, v)), "named entries", [])
+        names = {entry["name"].upper() for entry in listed}
+        return frozenset(names | {entry["image"] for entry in listed if "image" in entry})
+
+
+def has_seen(seen: Seen, name: str, image_fingerprint: str | None) -> bool:
+    return name.upper() in seen or image_fingerprint in seen
+
+
 def read_model(location: str | PathLike[str]) -> Model:
-    """Describe the built-in model (`"cnn"`) or a model folder, without loading Keras."""
+    """Describe the built-in model (`"cnn"`) or a segmenter's folder, without loading Keras."""
     location = BUILT_IN if location == BUILT_IN else str(Path(location).absolute())
-    path = _folder(location) / DESCRIPTION
-    try:
-        description = json.loads(path.read_text(encoding="utf-8-sig"))
-        weights_sha256 = _sha256(path.with_name(WEIGHTS))
-    except OSError as error:
+    described = Description(_folder(location))
+    if described.values.get("architecture") == CLASSIFIER:
         raise P4daskError(
-            f"{error.filename}: {error.strerror}. A model folder holds {DESCRIPTION} and {WEIGHTS}."
-        ) from error
-    except ValueError as error:
-        raise P4daskError(f"{path}: not valid JSON ({error}).") from error
-
-    def field(key: str, allowed: Any, wanted: str, default: Any = None) -> Any:
-        value = description.get(key, default) if isinstance(description, dict) else None
-        if not isinstance(value, str | int | float) or not allowed(value):
-            raise P4daskError(f"{path}: {key} is {value!r}, and must be {wanted}.")
-        return value
-
-    field("format_version", lambda v: v == FORMAT_VERSION, f"{FORMAT_VERSION} for this p4dask")
-    architecture = field("architecture", lambda v: v in ARCHITECTURES, " or ".join(ARCHITECTURES))
-    halo = field(
+            f"{location}: classifies whole tiles, and maps no pixels. It is for `p4dask triage`."
+        )
+    wanted = " or ".join(ARCHITECTURES)
+    architecture = described.field("architecture", lambda v: v in ARCHITECTURES, wanted)
+    halo = described.field(
         "halo",
         lambda v: v in range(0, MAX_HALO + 1, STRIDE),
         f"a multiple of {STRIDE}, at most {MAX_HALO}",
         ARCHITECTURES[architecture].halo,
     )
-    threshold = field("threshold", lambda v: isinstance(v, float) and 0 < v < 1, "in (0, 1)", 0.5)
-    trained_on = str(description.get("trained_on", "not stated"))
-    return Model(location, architecture, int(halo), threshold, weights_sha256, trained_on)
+    return Model(
+        location,
+        architecture,
+        int(halo),
+        described.field("threshold", lambda v: 0 < v < 1, "in (0, 1)", 0.5),
+        sha256_of(described.folder / WEIGHTS),
+        str(described.values.get("trained_on", "not stated")),
+        described.seen(),
+    )
 
 
 def save_model(
     network: "keras.Model", folder: str | PathLike[str], trained_on: str, **description: Any
 ) -> None:
-    """Write a network made by `build_network` as a model folder.
+    """Write a segmenter made by `build_network` as a model folder.
 
     `trained_on` says what it saw. Other keywords, such as `halo`, join the description.
     """
-    folder = Path(folder)
-    folder.mkdir(parents=True, exist_ok=True)
-    weights: dict[str, Any] = {key: np.asarray(v) for key, v in _variables(network).items()}
-    np.savez_compressed(folder / WEIGHTS, **weights)
-    fixed = {"format_version": FORMAT_VERSION, "architecture": network.name}
-    text = json.dumps(fixed | {"trained_on": trained_on} | description, indent=2)
-    (folder / DESCRIPTION).write_text(text + "\n", encoding="utf-8")
+    Path(folder).mkdir(parents=True, exist_ok=True)
+    save_weights(network, Path(folder, WEIGHTS))
+    save_description(Path(folder), network.name, trained_on=trained_on, **description)
+
+
+def save_description(folder: Path, architecture: str, **description: Any) -> None:
+    fixed = {"format_version": FORMAT_VERSION, "architecture": architecture}
+    text = json.dumps(fixed | description, indent=2) + "\n"
+    _write_whole(folder / DESCRIPTION, lambda file: file.write(text.encode()))
+
+
+def save_weights(network: "keras.Model", path: Path) -> None:
+    save_arrays(path, _variables(network))
+
+
+def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
+    plain: dict[str, Any] = {key: np.asarray(values) for key, values in arrays.items()}
+    _write_whole(path, lambda file: np.savez(file, **plain))
 
 
 def build_network(architecture: str) -> "keras.Model":
-    """An untrained `"cnn"` or `"hrnet"`."""
-    from p4dask.models import networks
+    """An untrained `"cnn"`, `"hrnet"` or `"resnet50"`."""
+    from p4dask.models import networks, resnet
 
-    return {"cnn": networks.cnn, "hrnet": networks.hrnet}[architecture]()
+    return {"cnn": networks.cnn, "hrnet": networks.hrnet, CLASSIFIER: resnet.resnet50}[
+        architecture
+    ]()
 
 
 def load_network(model: Model) -> "keras.Model":
-    """Build the model's network and fill it with its weights."""
     path = _folder(model.location) / WEIGHTS
+    return fill(build_network(model.architecture), path, model.weights_sha256)
+
+
+def fill(network: "keras.Model", path: Path, sha256: str) -> "keras.Model":
+    """The network, with the weights of a file that must still have this digest."""
     try:
-        if _sha256(path) != model.weights_sha256:
+        if sha256_of(path) != sha256:
             raise ValueError("the file changed after the run began")
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_WEIGHTS_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_WEIGHTS_BYTES:,} bytes")
-        network = build_network(model.architecture)
         variables = _variables(network)
         with np.load(path, allow_pickle=False) as weights:
             if odd := set(weights) ^ set(variables):
@@ -141,8 +199,28 @@ def load_network(model: Model) -> "keras.Model":
                     raise ValueError(f"{key} holds NaN or infinity")
                 variable.assign(values)
     except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise P4daskError(f"{path}: not usable as {model.architecture} weights: {error}") from error
+        raise P4daskError(f"{path}: not usable as {network.name} weights: {error}") from error
     return network
+
+
+def sha256_of(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise P4daskError(f"{path}: {error.strerror}. The model needs these weights.") from error
+
+
+def _write_whole(path: Path, write: Callable[[Any], Any]) -> None:
+    partial = path.with_name(f"{path.name}.{uuid.uuid4().hex}.partial")
+    try:
+        with partial.open("wb") as file:
+            write(file)
+        partial.replace(path)
+    except OSError as error:
+        raise P4daskError(f"{path}: cannot write: {error.strerror}.") from None
+    finally:
+        partial.unlink(missing_ok=True)
 
 
 def _folder(location: str) -> Path:
@@ -152,8 +230,3 @@ def _folder(location: str) -> Path:
 
 def _variables(network: "keras.Model") -> dict[str, Any]:
     return {f"{layer.name}.{v.name}": v for layer in network.layers for v in layer.weights}
-
-
-def _sha256(path: Path) -> str:
-    with path.open("rb") as file:
-        return hashlib.file_digest(file, "sha256").hexdigest()

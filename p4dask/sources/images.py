@@ -34,8 +34,11 @@ MAX_WIDTH, MAX_HEIGHT = 40_000, 250_000
 MAX_JP2_PIXELS = 4_000_000_000
 MAX_WHOLE_PIXELS = 400_000_000  # PNG, JPEG and TIFF are decoded in one piece
 
-# Every window of a one-tile JP2 parses the whole file, so windows are as tall as memory allows.
-_WINDOW_VALUES = 4096 * 4096 * 3
+# Every window of a one-tile JP2 holds and parses the whole file, some 2 bytes a pixel. So windows
+# are as tall as the rest of a budget allows, from 2048 to 4096 rows of the widest colour strip.
+JP2_BYTES_PER_VALUE = 11
+_DECODE_BYTES = 10**9
+_FEWEST_VALUES, _MOST_VALUES = 2048 * 4096 * 3, 4096 * 4096 * 3
 _USUAL_BYTES = 180_000_000
 _TO_8_BITS = (np.arange(1024) * 255 // 1024).astype(np.uint8)
 
@@ -59,7 +62,9 @@ class Header:
         """The rows to decode at a time: whole shards, and never less than one."""
         if self.format != JP2:
             return [Span(0, self.height)]
-        shards = max(_WINDOW_VALUES // (self.width * self.planes * SHARD_ROWS), 1)
+        spare = (_DECODE_BYTES - 2 * self.height * self.width) // JP2_BYTES_PER_VALUE
+        values = min(max(spare, _FEWEST_VALUES), _MOST_VALUES)
+        shards = max(values // (self.width * self.planes * SHARD_ROWS), 1)
         return cut(self.height, shards * SHARD_ROWS, shortest=SHARD_ROWS)
 
 

@@ -1,8 +1,10 @@
 """What a file's name says: which observation it shows, and which HiRISE product it is."""
 
 import re
+from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import PurePath
+from typing import Any
 
 _OBSID = re.compile(r"(?<![A-Z])(?:ESP|PSP|TRA|AEB)_\d{6}_\d{4}(?!\d)", re.IGNORECASE)
 _PRODUCT = re.compile(
@@ -73,6 +75,17 @@ class Product:
             return 1.0
         swath_m = _COLOUR_SWATH_M * (5 if self.label.startswith("RED") else 1)
         return swath_m / (map_scale or _USUAL_MAP_SCALE) / BROWSE_WIDTH
+
+
+def map_scale_of(attrs: Mapping[str, Any], width: int) -> float:
+    """Metres per pixel of the full-size product: as stated, else by a colour strip's width.
+
+    >>> map_scale_of({"reduced_by": 4}, 1012), map_scale_of({"reduced_by": 1}, 840)
+    (0.25, 0.5)
+    """
+    by_width = _COLOUR_SWATH_M / (width * attrs["reduced_by"])
+    fitting = (scale for scale in (0.25, 0.5, 1.0) if abs(by_width / scale - 1) < 0.02)
+    return attrs.get("map_scale") or next(fitting, _USUAL_MAP_SCALE)
 
 
 def identify(file_name: str) -> tuple[str, Product]:

@@ -101,7 +101,7 @@ def read_table(location: Location) -> Table:
         detail = describe(error).partition(": ")[2]
         raise P4daskError(f"{location}: cannot be read as a table: {detail}") from None
 
-    cells.columns = pd.Index([_column_name(column) for column in cells.columns])
+    cells.columns = pd.Index([column_name(column) for column in cells.columns])
     cells = cells.loc[:, [name not in ("", "index_level_0") for name in cells.columns]]
     if len(twice := cells.columns[cells.columns.duplicated()]):
         raise P4daskError(f"{location}: has two columns named {twice[0]}.")
@@ -156,7 +156,7 @@ def _csv(data: bytes) -> pd.DataFrame:
         start, line = stream.tell(), stream.readline(100_000)
         splits = {mark: next(csv.reader([line], delimiter=mark), []) for mark in ",;\t|"}
         separator = max(splits, key=lambda mark: len(splits[mark]))
-        if any(_column_name(name) in _KEYS for name in splits[separator]):
+        if any(column_name(name) in _KEYS for name in splits[separator]):
             stream.seek(start)
             rows = pd.read_csv(
                 stream,
@@ -171,7 +171,7 @@ def _csv(data: bytes) -> pd.DataFrame:
     return pd.DataFrame()
 
 
-def _column_name(header: object) -> str:
+def column_name(header: object) -> str:
     name = re.sub(r"\W+", "_", str(header).lower()).strip("_")
     return "" if re.fullmatch(r"unnamed_\d+", name) else name
 

@@ -22,6 +22,10 @@ from p4dask.store import files
 log = logging.getLogger(__name__)
 
 
+class ClaimLost(P4daskError):
+    """This run may no longer write the observation, nor say anything of it in the store."""
+
+
 @dataclass(frozen=True)
 class Claim:
     """The right to write one observation. It travels to the workers that write its shards."""
@@ -46,7 +50,7 @@ class Claim:
         content = files.get(self.file) or b""
         held = content.startswith(self.token.encode()) and files.get(successor) is None
         if not held or (self.turn and files.get(self.turn_file) != self.turn.encode()):
-            raise P4daskError(
+            raise ClaimLost(
                 f"{self.file}: is not this run's claim. Either the run stalled and another took "
                 "over, or the workers do not see the same store as the machine that started it."
             )

@@ -138,6 +138,8 @@ def open_observation(folder: Location, manifest: Manifest, block_rows: int) -> x
         arrays[path] = as_probability(array) if path.endswith(PROBABILITY) else array
         hidden = ("scale_factor", "_FillValue")
         attrs[path] = {key: value for key, value in node["attributes"].items() if key not in hidden}
+        if "seen" in manifest.layers.get(path, {}):
+            attrs[path]["trained_on"] = int(manifest.layers[path]["seen"])
     observation = as_observation(arrays, attrs, manifest.attrs)
     observation["image"].encoding["preferred_chunks"] = {"y": rows[0]}
     if TRUTH not in manifest.layers:

@@ -1,0 +1,39 @@
+"""A folder of results that a later run may replace, without touching what others put in it."""
+
+import json
+from collections.abc import Iterable
+from pathlib import Path
+
+from p4dask.errors import P4daskError
+from p4dask.sources.inputs import OUTPUT_MARKER
+from p4dask.sources.locations import Location
+from p4dask.store import files
+
+
+class OutputFolder:
+    """A new or empty folder, or one that the same `command` wrote. Its marker lists our files."""
+
+    def __init__(self, path: Path, command: str) -> None:
+        self.path, self.command, self._marker = path, command, Location.of(path / OUTPUT_MARKER)
+        try:
+            self._ours = set(json.loads(files.get(self._marker) or "")[command])
+        except (ValueError, KeyError, TypeError):
+            self._ours = set()
+            if path.is_file() or any(path.glob("*")):
+                raise P4daskError(
+                    f"{path}: exists and was not written by `p4dask {command}`, so it is left "
+                    "alone. Choose another --out."
+                ) from None
+
+    def replace_with(self, names: Iterable[str]) -> None:
+        """Remove the last run's files, and put these relative paths on record as this run's."""
+        names = sorted(names)
+        for name in names:
+            if name not in self._ours and (self.path / name).exists():
+                raise P4daskError(f"{self.path / name}: was not written by p4dask. Move it.")
+        # Tables first, so that no list names a file that is gone.
+        old = sorted((self.path / name for name in self._ours), key=lambda p: p.suffix != ".csv")
+        inside = [path for path in old if path.resolve().is_relative_to(self.path.resolve())]
+        files.remove(*map(Location.of, inside))
+        files.put(self._marker, json.dumps({self.command: names}).encode())
+        self._ours = set(names)
