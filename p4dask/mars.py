@@ -1,6 +1,7 @@
 """Mars's calendar, and Planet Four's regions on it."""
 
 import math
+from collections.abc import Iterable
 from datetime import datetime, timedelta
 
 RADIUS_KM = 3376.2  # at the poles
@@ -68,6 +69,17 @@ def region_key(name: str) -> str:
     True
     """
     return "".join(filter(str.isalnum, name.casefold())) or name
+
+
+def spelt_alike(regions: Iterable[str]) -> list[str]:
+    """The regions, with one spelling for each.
+
+    >>> spelt_alike(["inca_city", "Giza", "Inca City"])
+    ['Inca City', 'Giza', 'Inca City']
+    """
+    regions = list(regions)
+    chosen = {region_key(name): name for name in sorted(set(regions), reverse=True)}
+    return [chosen[region_key(name)] for name in regions]
 
 
 def season(time: datetime) -> tuple[int, float]:

@@ -40,9 +40,14 @@ def test_the_paper_from_download_to_figures_in_small(imagenet, archive, tmp_path
     results = tmp_path / "work/results"
     rows = {path.stem: len(pd.read_csv(path)) for path in results.glob("*.csv")}
     assert rows == {
-        "scores_by_all": 2, "scores_by_region": 4, "scores_by_image": 8,
-        "scores_by_tile": 128, "scores_by_map_scale": 2, "scores_by_ls_from": 8,
-        "classifier_by_all": 1, "classifier_by_region": 2,
+        "scores_by_all": 2,
+        "scores_by_region": 4,
+        "scores_by_image": 8,
+        "scores_by_tile": 128,
+        "scores_by_map_scale": 2,
+        "scores_by_ls_from": 8,
+        "classifier_by_all": 1,
+        "classifier_by_region": 2,
     }
     scores = pd.read_csv(results / "scores_by_all.csv")
     assert scores["dice"][0] > 0.5

@@ -84,9 +84,9 @@ def test_a_folds_classifier_and_threshold_owe_nothing_to_its_region(
     for shift in (0, 10):
         root = tmp_path / str(shift)
         seeds = {name: i + shift * (regions[name] == "S") for i, name in enumerate(regions)}
-        markings = {name: tiled(root / f"in/{name}.png", seed, 8) for name, seed in seeds.items()}
+        markings = {name: tiled(root / f"in/{name}.png", seed, 5) for name, seed in seeds.items()}
         truth = {"catalog": write_catalog(root, markings), "metadata": tmp_path / "regions.csv"}
-        p4dask.run(root / "in", root / "store", **truth, reduced_by=8, methods=[])
+        p4dask.run(root / "in", root / "store", **truth, reduced_by=5, methods=[])
         scores = p4dask.crossval(root / "store", root / "cv", architecture="resnet50", **settings)
         assert scores["tiles"].tolist() == [48, 48]
         assert (scores["auc"] > 0.95).all()

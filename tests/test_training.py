@@ -133,7 +133,8 @@ def test_patches_come_from_valid_labelled_ground_at_three_scales(tmp_path):
         usable, marked = target[..., 1] == 1, target[..., 0] == 1
         assert usable.any(axis=(1, 2)).all()
         assert brightness[usable].min() > 99
-        assert ((brightness < 177) == marked)[usable].mean() > 0.99
+        assert brightness[usable & marked].max() < 179  # halfway from 100 to 255
+        assert brightness[usable & ~marked].min() > 176
         areas = np.bincount(ndimage.label(marked[0])[0].ravel())[1:]
         radii.add(round(np.sqrt(areas.max() / np.pi)))
     assert radii == {4, 8, 16}

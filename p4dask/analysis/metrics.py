@@ -1,7 +1,7 @@
 """The paper's metrics, reduced from counts per tile, image, region or survey."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import dask
@@ -15,6 +15,7 @@ from p4dask.kernels.counts import COUNTS, ratios
 from p4dask.lazy.counts import count, methods_of
 from p4dask.lazy.names import in_order
 from p4dask.lazy.truth import tiles_of
+from p4dask.mars import spelt_alike
 from p4dask.sources.locations import Location, Where
 from p4dask.store.manifest import COUNTS_OF, TRUTH
 from p4dask.store.survey import Survey, open_survey, read_table, read_tiles
@@ -157,7 +158,8 @@ def _count_all(observations: Observations, by: str) -> list[Counted]:
     counted = [each for each in counted if each.methods]
     if not counted:
         raise P4daskError("There is nothing to score: no observation has a method's layer yet.")
-    return counted
+    regions = spelt_alike(each.region for each in counted)
+    return [replace(each, region=region) for each, region in zip(counted, regions, strict=True)]
 
 
 def _from_pixels(observation: xr.Dataset, by: str) -> Counted:

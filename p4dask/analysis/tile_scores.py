@@ -7,6 +7,7 @@ import pandas as pd
 
 from p4dask.errors import P4daskError
 from p4dask.kernels.counts import COUNTS, ratios
+from p4dask.mars import spelt_alike
 from p4dask.sources.locations import Location, Where
 from p4dask.sources.tile_tables import read_confidences
 
@@ -68,6 +69,7 @@ def evaluate_tiles(
     if not isinstance(tiles, pd.DataFrame):
         tiles = read_confidences(Location.of(tiles))
     tiles = tiles.dropna(subset="marked").reset_index(drop=True)
+    tiles["region"] = spelt_alike(tiles["region"].fillna("").astype(str))
     if tiles.empty:
         raise P4daskError("No tile has a label to score against.")
     if threshold is not None:

@@ -14,7 +14,7 @@ from p4dask.jobs.runner import Runner
 from p4dask.kernels.counts import COUNTS
 from p4dask.lazy.counts import count
 from p4dask.lazy.methods import band_means, network_bands
-from p4dask.mars import region_key
+from p4dask.mars import spelt_alike
 from p4dask.models.sampling import CELL, Ground
 from p4dask.sources.locations import Location, Where
 from p4dask.sources.products import map_scale_of, observation_key
@@ -163,10 +163,5 @@ def find_material(store: Where, labels: Where | None, column: str) -> Material:
             f"{location}: no observation has truth to learn from. Add it with "
             f"`p4dask run {location} --out {location} --catalog FOLDER` (or --masks FOLDER)."
         )
-    # "Inca City" and "inca_city" are one place, and must never be on two sides of a split.
-    spellings: dict[str, str] = {}
-    regions = {}
-    for name, manifest in survey.manifests.items():
-        region = str(manifest.attrs.get("roi_name", ""))
-        regions[name] = spellings.setdefault(region_key(region), region)
-    return Material(location, survey, regions, names, rows)
+    regions = spelt_alike(str(each.attrs.get("roi_name", "")) for each in survey.manifests.values())
+    return Material(location, survey, dict(zip(survey, regions, strict=True)), names, rows)

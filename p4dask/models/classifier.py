@@ -12,6 +12,7 @@ import numpy as np
 
 from p4dask.errors import P4daskError, describe
 from p4dask.geometry import TILE_HEIGHT, TILE_WIDTH, cut
+from p4dask.mars import region_key
 from p4dask.models.folder import CLASSIFIER, Description, Seen, build_network, fill, sha256_of
 from p4dask.models.resampling import resized
 
@@ -41,7 +42,8 @@ class Classifier:
     seen: Seen
 
     def threshold_in(self, region: str) -> float:
-        return dict(self.thresholds).get(region, self.threshold)
+        own = (value for name, value in self.thresholds if region_key(name) == region_key(region))
+        return next(own, self.threshold)
 
 
 def weights_name(number: int) -> str:
