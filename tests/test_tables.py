@@ -95,7 +95,7 @@ def test_a_missing_column_stops_the_observations_that_the_table_names(tmp_path):
 @pytest.mark.parametrize(
     ("name", "content", "cause"),
     [
-        ("fan.csv", "", "column obsid"),
+        ("fan.csv", "", "is empty"),
         ("fan.csv", CLEAN.replace("obsid", "image"), "column obsid"),
         ("fan.csv", CLEAN.replace("other", ""), "line 3: obsid is blank"),
         ("fan.csv", CLEAN.replace("10.5", "10,5"), "Expected 6 fields"),
@@ -148,6 +148,12 @@ def test_metadata_keeps_text_as_text_and_refuses_contradictions(tmp_path):
     assert found.of("b") == {}
     with pytest.raises(p4dask.P4daskError, match="line 5: region is 'Y', unlike"):
         found.of("c")
+
+
+@pytest.mark.parametrize("text", ["笺柴笔课" * 3, "\N{MINUS SIGN}x", "Müller"])
+def test_a_little_utf_8_among_much_ascii_is_not_taken_for_another_encoding(tmp_path, text):
+    rows = "".join(f"ESP_{number:06d}_0950,plain\n" for number in range(12))
+    assert metadata(tmp_path, f"obsid,note\na,{text}\n{rows}").of("a") == {"note": text}
 
 
 def test_the_published_tables_give_the_papers_regions(reference):

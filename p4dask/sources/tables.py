@@ -8,9 +8,9 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 from pathlib import PurePath
 
-import charset_normalizer
 import numpy as np
 import pandas as pd
+from bs4.dammit import UnicodeDammit
 
 from p4dask.errors import P4daskError, describe
 from p4dask.sources import values
@@ -146,12 +146,12 @@ def _parquet(data: bytes) -> pd.DataFrame:
 
 
 def _csv(data: bytes) -> pd.DataFrame:
-    decoded = charset_normalizer.from_bytes(
-        data, cp_isolation=["utf_8", "utf_16", "cp1252"], threshold=1.0
-    ).best()
-    if decoded is None:
+    if not data:
+        raise ValueError("it is empty")
+    decoded = UnicodeDammit(data, user_encodings=["utf-8", "cp1252"])
+    if decoded.contains_replacement_characters:
         raise ValueError("it is not text; save it as CSV in UTF-8")
-    stream = io.StringIO(str(decoded), newline=None)
+    stream = io.StringIO(decoded.unicode_markup, newline=None)
     for number in range(1, _LINES_ABOVE_HEADER + 1):
         start, line = stream.tell(), stream.readline(100_000)
         splits = {mark: next(csv.reader([line], delimiter=mark), []) for mark in ",;\t|"}
