@@ -23,16 +23,18 @@ def describe(model, **changes):
 
 
 def test_patches_and_blocks_equal_one_pass_over_the_whole_image(tmp_path):
-    pixels = scene((1100, 2150), radius=30)[0]
-    observation = p4dask.open_image(save(tmp_path / "a.png", pixels), block_rows=1024)
-    blockwise = p4dask.predict(observation).compute()
+    """At a fifth of full size, the network's pixels are the image's."""
+    pixels = scene((1100, 1000), radius=8)[0]
+    path = save(tmp_path / "a.png", pixels)
+    blockwise = p4dask.predict(p4dask.open_image(path, reduced_by=5, block_rows=1024)).compute()
 
-    whole = np.zeros((1, 1120, 2176, 3), np.float32)
-    whole[0, :1100, :2150] = pixels / pixels.mean(axis=(0, 1)) - 1
+    whole = np.zeros((1, 1120, 1024, 5), np.float32)
+    whole[0, :1100, :1000, :3] = pixels / pixels.mean(axis=(0, 1)) - 1
+    whole[0, :1100, :1000, 3] = 1
     expected = inference.network_of(folder.read_model("cnn")).predict_on_batch(whole)
-    expected = expected[0, :1100, :2150, 0]
-    assert expected[1000:1050].max() > 0.5
-    assert expected[:, 2030:2070].max() > 0.5
+    expected = expected[0, :1100, :1000, 0]
+    assert expected[1020:1028].max() > 0.5
+    assert expected[:, 828:836].max() > 0.5
     np.testing.assert_allclose(blockwise["cnn_probability"], expected, atol=0.5 / 253 + 1e-4)
     np.testing.assert_array_equal(blockwise["cnn"], blockwise["cnn_probability"] > 0.5)
 
@@ -40,15 +42,20 @@ def test_patches_and_blocks_equal_one_pass_over_the_whole_image(tmp_path):
 def test_the_cnns_halo_is_its_whole_receptive_field():
     model = folder.read_model("cnn")
     network = inference.network_of(model)
-    inputs = np.random.default_rng(0).normal(0, 0.3, (1, 640, 32, 3)).astype(np.float32)
+    inputs = np.random.default_rng(0).normal(0, 0.2, (1, 640, 32, 5)).astype(np.float32)
+    inputs[..., 3] = 1
     before = network.predict_on_batch(inputs)
     reach = 0
     for row in range(304, 336):
         changed = inputs.copy()
-        changed[0, row] += 50
+        changed[0, row, :, :3] += 50
         rows = np.flatnonzero((network.predict_on_batch(changed) != before).any(axis=(0, 2, 3)))
         reach = max(reach, abs(rows - row).max())
     assert model.halo / 2 < reach <= model.halo
+
+
+def test_the_built_in_model_is_under_2_mb():
+    assert 100_000 < sum(file.stat().st_size for file in BUILT_IN.iterdir()) < 2_000_000
 
 
 def test_hrnet_is_the_papers_and_runs_from_a_folder(tmp_path):
@@ -78,7 +85,7 @@ def test_a_model_is_loaded_once_per_process(tmp_path, copy):
 
 
 def test_one_band_is_enough(tmp_path):
-    pixels = scene((400, 400))[0]
+    pixels = scene((800, 800), radius=30)[0]
     masks = [
         p4dask.predict(p4dask.open_image(save(tmp_path / name, bands)))["cnn"].to_numpy()
         for name, bands in (("colour.png", pixels), ("red.png", pixels[..., 0]))

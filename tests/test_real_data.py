@@ -20,6 +20,16 @@ def test_both_methods_find_the_volunteers_markings(reference, tmp_path):
     assert (table["dice"] > 0.6).all()
 
 
+def test_the_cnn_leaves_bare_ground_and_a_dark_slope_unmarked(reference):
+    def marked(obsid):
+        path = reference / f"browse/{obsid}_RGB.NOMAP.browse.jpg"
+        return p4dask.predict(p4dask.open_image(path))["cnn"].to_numpy()
+
+    assert marked("ESP_011472_1225").mean() < 0.003
+    sloped = marked("PSP_003092_0985")
+    assert sloped[350:850, :450].mean() < 0.02 < sloped[60:300].mean()
+
+
 def test_isodata_matches_the_papers_envi_areas(reference, tmp_path):
     builder = reference.parent / "tools" / "build_tenth.py"
     subprocess.run([sys.executable, builder, tmp_path / "images"], check=True)

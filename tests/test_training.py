@@ -69,6 +69,29 @@ def test_crossval_learns_and_a_score_on_trained_on_ground_is_marked(given, store
     assert p4dask.metrics(lazy)["trained_on"].tolist() == [1]
 
 
+def test_fine_tuning_learns_a_users_own_outlines(tmp_path):
+    """This user rings every deposit widely."""
+    scenes = {name: scene((1200, 1580), seed, radius=25) for seed, name in enumerate("ab")}
+    for name, (pixels, markings) in scenes.items():
+        markings[:, [3, 5, 6]] *= 1.6
+        save(tmp_path / f"images/{name}.tif", pixels)
+    catalog = write_catalog(tmp_path / "catalog", {k: v[1] for k, v in scenes.items()})
+    p4dask.run(tmp_path / "images/a.tif", tmp_path / "store", catalog=catalog, methods=[])
+    tuned = p4dask.train(tmp_path / "store", tmp_path / "tuned", start="cnn", steps=60, batch=4)
+
+    unseen = p4dask.rasterize(p4dask.open_image(tmp_path / "images/b.tif"), catalog)
+    dice = p4dask.metrics(p4dask.predict(p4dask.predict(unseen), tuned))["dice"]
+    assert dice[1] > dice[0] + 0.1
+    assert folder.read_model(tuned).seen > folder.read_model("cnn").seen | {"A"}
+
+
+def test_crossval_refuses_to_start_from_a_model_that_saw_a_region(store, tmp_path):
+    (tmp_path / "regions.csv").write_text("obsid,roi_name\nc,ithaca\n")
+    p4dask.run(store, store, metadata=tmp_path / "regions.csv", methods=[])
+    with pytest.raises(p4dask.P4daskError, match="cnn: has seen ithaca"):
+        p4dask.crossval(store, start="cnn")
+
+
 def test_nothing_of_a_fold_comes_from_its_left_out_region(given, store, tmp_path):
     """Change all that South has: its own fold stays the same, bit for bit, and North's does not."""
     other = tmp_path / "other"
@@ -126,7 +149,7 @@ def test_patches_come_from_valid_labelled_ground_at_three_scales(tmp_path):
     (lesson,) = find_material(tmp_path / "store", None, "").scan(Runner())
     assert lesson.usable_px == 640 * 1196
 
-    sampler, radii = Sampler([lesson.ground], 30, 160, [0]), set()
+    sampler, radii = Sampler("hrnet", [lesson.ground], 30, 160, [0]), set()
     for turn in range(30):
         inputs, target = sampler.assemble(turn, sampler.samples(turn, 0))
         brightness = (inputs[..., 0] + 1) * lesson.ground.means[0]
@@ -146,7 +169,7 @@ def test_all_eight_flips_and_turns_occur(tmp_path):
     masks = save(tmp_path / "masks/a.png", np.uint8(x > y)).parent
     p4dask.run(tmp_path / "in", tmp_path / "store", masks=masks, methods=[])
     (lesson,) = find_material(tmp_path / "store", None, "").scan(Runner())
-    sampler, seen = Sampler([lesson.ground], 4, 64, [0]), set()
+    sampler, seen = Sampler("hrnet", [lesson.ground], 4, 64, [0]), set()
     for turn in range(30):
         for patch in sampler.assemble(turn, sampler.samples(turn, 0))[0][..., 0]:
             down, across = patch[-1, 0] - patch[0, 0], patch[0, -1] - patch[0, 0]

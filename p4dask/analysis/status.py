@@ -88,8 +88,9 @@ def _changes(
         elif not layer.startswith(COUNTS_OF):
             model = models(details["model"]) if "model" in details else None
             known = model is not None or "model" not in details
-            if known and method_details(details["basis"], model)["fingerprint"] != made:
-                yield f"{layer}: the {'model' if model else 'method'} has changed"
+            now = method_details(details["basis"], model, manifest.attrs, manifest.shape[2])
+            if known and now["fingerprint"] != made:
+                yield f"{layer}: the {'model or the map scale' if model else 'method'} has changed"
 
 
 def _or_none(read: Callable[[str], Any]) -> Callable[[str], Any]:

@@ -18,6 +18,7 @@ _TRAINING = [
         type=click.Choice(["hrnet", "cnn", "resnet50"]),
         help="resnet50 is the tile classifier.  [default: cnn]",
     ),
+    click.option("--from", "start", metavar="MODEL", help="Fine-tune cnn, or a model folder."),
     click.option("--steps", type=int, metavar="N", help="Batches to train on, per network."),
     click.option("--batch", type=int, metavar="N", help="Patches per batch."),
     click.option("--patch", type=int, metavar="N", help="A patch's side, a multiple of 32."),

@@ -61,6 +61,7 @@ def demo(out: str, placement: "Placement") -> None:
     metavar="N",
     help="The inputs are N times smaller, each way, than the HiRISE product.",
 )
+@click.option("--quicklook", is_flag=True, help="Decode each JP2 at an eighth of its size.")
 @click.option(
     "--block-rows",
     type=click.IntRange(min=1),

@@ -12,16 +12,16 @@ from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 # Up to this size an observation is one task: a round trip per step would cost more than the work.
 SMALL_PIXELS = 4_000_000
 
-# Core-seconds per megapixel.
-_SECONDS = {JP2: 0.7, IMAGE: 0.1, TRUTH: 0.03, "isodata": 0.1, "cnn": 0.27, "hrnet": 6}
-_SECONDS_TO_COUNT, _SECONDS_PER_STEP = 0.02, 0.03
+# Core-seconds per megapixel: a stored one, or for a network one of its own grid.
+_SECONDS = {JP2: 0.7, IMAGE: 0.1, TRUTH: 0.03, "isodata": 0.1, "cnn": 1.5, "hrnet": 6}
+_SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.02, 0.16, 0.03
 
 # Stored bytes per value of an image, and per pixel of a mask and of a probability.
 _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 
 # Bytes of memory: a worker at rest, and with TensorFlow; a network's work on each pixel of a patch.
 _PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
-_PER_PATCH_PIXEL = {"cnn": 60, "hrnet": 500}
+_PER_PATCH_PIXEL = {"cnn": 200, "hrnet": 500}
 _PER_BLOCK_PIXEL = 40
 
 
@@ -49,8 +49,10 @@ def estimate(request: Request, plan: Plan) -> Cost:
             return _SECONDS_TO_COUNT
         if layer == IMAGE and plan.header and plan.header.format == JP2:
             return _SECONDS[JP2] * bands / 3
-        model = request.methods.get(layer)
-        return _SECONDS[model.architecture if model else layer]
+        if model := request.methods.get(layer):
+            step = model.view(plan.manifest.attrs, width).step
+            return _SECONDS_TO_REGRID + _SECONDS[model.architecture] / step**2
+        return _SECONDS[layer]
 
     def stored(layer: str) -> float:
         if layer == IMAGE and plan.header:  # a plain picture is as small here as in its file
@@ -60,10 +62,11 @@ def estimate(request: Request, plan: Plan) -> Cost:
         return 0 if layer.startswith(COUNTS_OF) else share * plan.pixels
 
     block = _PER_BLOCK_PIXEL * width * max(map(len, spans)) if plan.steps else 0
-    memory = [block, _decode_bytes(plan.header, file_bytes) if plan.header else 0]
+    memory: list[float] = [block, _decode_bytes(plan.header, file_bytes) if plan.header else 0]
     for model in models:
-        patch = ARCHITECTURES[model.architecture].patch_shape(height, width, model.halo)
-        memory.append(block + _PER_PATCH_PIXEL[model.architecture] * patch[0] * patch[1])
+        view = model.view(plan.manifest.attrs, width)
+        patch = ARCHITECTURES[model.architecture].patch_pixels(height, width, model.halo, view)
+        memory.append(block + _PER_PATCH_PIXEL[model.architecture] * patch)
     return Cost(
         plan.pixels,
         {layer: _SECONDS_PER_STEP + seconds(layer) * plan.pixels / 1e6 for layer in plan.steps},

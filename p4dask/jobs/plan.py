@@ -2,7 +2,7 @@
 
 import copy
 import math
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from functools import lru_cache
 from typing import Any
 
@@ -10,14 +10,14 @@ from p4dask.errors import NotFound, P4daskError
 from p4dask.geometry import tile_grid
 from p4dask.jobs.requests import Request
 from p4dask.lazy import truth
-from p4dask.lazy.methods import ISODATA
+from p4dask.lazy.methods import ISODATA, doubt_about
 from p4dask.models.folder import Model, has_seen
 from p4dask.sources.catalog import Truth
-from p4dask.sources.images import Header, guess_header, read_header
+from p4dask.sources.images import Header, guess_header, product_of, read_header
 from p4dask.sources.locations import Location
 from p4dask.sources.metadata import derive
 from p4dask.sources.pds import read_label
-from p4dask.sources.products import WIDEST_COLOUR, Product, identify
+from p4dask.sources.products import WIDEST_COLOUR, Product
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH, Manifest, fingerprint, read_manifest
 from p4dask.store.writer import check_arrays_are_ours, check_free
 
@@ -43,6 +43,7 @@ class Plan:
     steps: dict[str, Details] = field(default_factory=dict)
     outdated: list[str] = field(default_factory=list)
     notes: list[str] = field(default_factory=list)
+    doubt: str | None = None
     download: bool = False
 
     @property
@@ -107,7 +108,10 @@ def make_plan(request: Request, estimate: bool = False) -> Plan:
     _plan_truth(request, plan, truth_basis, estimate)
     for name, model in request.methods.items():
         seen = model is not None and has_seen(model.seen, request.name, plan.fingerprint_of(IMAGE))
-        plan.want(name, method_details(method_basis, model) | ({"seen": seen} if model else {}))
+        details = method_details(method_basis, model, manifest.attrs, plan.shape[2])
+        plan.want(name, details | ({"seen": seen} if model else {}))
+        if model and name in plan.steps and not plan.download:
+            plan.doubt = doubt_about(model.scale_attrs(manifest.attrs, plan.shape[2])) or plan.doubt
     for name in dict.fromkeys([*manifest.methods, *request.methods]):
         if method := plan.fingerprint_of(name):
             inputs = (REVISIONS["counts"], method, plan.fingerprint_of(TRUTH))
@@ -126,11 +130,12 @@ def image_fingerprint(file: Details, product: str) -> str:
     return fingerprint(REVISIONS["image"], file["sha256"], product)
 
 
-def method_details(basis: str, model: Model | None) -> Details:
+def method_details(basis: str, model: Model | None, attrs: Details, width: int) -> Details:
     if model is None:
         return {"fingerprint": fingerprint(REVISIONS["isodata"], basis, ISODATA), "basis": basis}
+    view = astuple(model.view(attrs, width))
     return {
-        "fingerprint": fingerprint(REVISIONS["network"], basis, model.identity),
+        "fingerprint": fingerprint(REVISIONS["network"], basis, model.identity, view),
         "basis": basis,
         "model": model.location,
         "trained_on": model.trained_on,
@@ -160,7 +165,7 @@ def _identify(request: Request, stored: Manifest | None) -> Manifest:
     """The manifest with this run's product, reduction and metadata, unless it has others."""
     has_image = stored is not None and IMAGE in stored.layers
     if request.source is not None:
-        product = identify(request.source.name)[1]
+        product = product_of(request.source, request.quicklook)
     elif stored is not None and has_image:
         product = Product(stored.product)
     else:
@@ -175,7 +180,10 @@ def _identify(request: Request, stored: Manifest | None) -> Manifest:
     if derived := derive(request.name, manifest.attrs):
         manifest.metadata["derived"] = derived
     if request.reduced_by is not None:
-        manifest.reduced_by, manifest.reduction_assumed = float(request.reduced_by), False
+        manifest.reduction_assumed = False
+        manifest.reduced_by = float(request.reduced_by) * (
+            product.shrunk_by if request.source else 1
+        )
     elif request.source is not None or manifest.reduction_assumed:
         manifest.reduced_by = product.reduction(manifest.attrs.get("map_scale"))
         manifest.reduction_assumed = product.is_browse
@@ -189,7 +197,7 @@ def _identify(request: Request, stored: Manifest | None) -> Manifest:
                 f"{request.source or request.folder}: is {product.label} reduced by "
                 f"{manifest.reduced_by:g}, but the store holds {request.name} as {stored.product} "
                 f"reduced by {stored.reduced_by:g}, and one product or reduction never replaces "
-                "another. Check --reduced-by, or choose another --out."
+                "another. Check --reduced-by and --quicklook, or choose another --out."
             )
     return manifest
 
@@ -210,11 +218,12 @@ def _plan_image(request: Request, plan: Plan, estimate: bool) -> None:
         plan.want(IMAGE, {"fingerprint": made, "file": file})
         plan.download = unseen and (file != recorded or IMAGE in plan.steps)
         if IMAGE in plan.steps:
+            factor = Product(plan.manifest.product).shrunk_by
             if unseen:
-                width = round(WIDEST_COLOUR / plan.manifest.reduced_by)
-                plan.header = guess_header(source, file["stamp"][0], width)
+                width = round(WIDEST_COLOUR * factor / plan.manifest.reduced_by)
+                plan.header = guess_header(source, file["stamp"][0], width).shrunk(factor)
             else:
-                plan.header = read_header(source)
+                plan.header = read_header(source).shrunk(factor)
             plan.shape = plan.header.bands, plan.header.height, plan.header.width
             return
     plan.shape = plan.manifest.shape

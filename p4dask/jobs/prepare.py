@@ -37,6 +37,7 @@ class Work:
 
     request: Request
     cost: Cost
+    doubt: str | None
 
 
 @dataclass
@@ -94,6 +95,10 @@ def assess(job: Job, requests: list[Request]) -> Job:
                     job.outcome.current.append(request.name)
                 else:
                     job.outcome.failed[request.name] = result
+    for doubt in dict.fromkeys(work.doubt for work in job.work if work.doubt):
+        first, *others = (work.request.name for work in job.work if work.doubt == doubt)
+        more = f" and {len(others)} more" if others else ""
+        log.warning("%s%s: %s. Give it with --metadata.", first, more, doubt)
     return job
 
 
@@ -105,4 +110,4 @@ def _work_for(request: Request) -> Work | str | None:
         return describe(error)
     for note in plan.notes:
         log.warning("%s", note)
-    return None if plan.is_current else Work(request, costs.estimate(request, plan))
+    return None if plan.is_current else Work(request, costs.estimate(request, plan), plan.doubt)

@@ -44,6 +44,7 @@ class Order:
     shard: tuple[int, int] | None = None
     browse: bool = False
     archive: Where | None = None
+    quicklook: bool = False
 
 
 @dataclass(frozen=True, eq=False, slots=True)
@@ -61,6 +62,7 @@ class Request:
     mask: Location | None = None
     metadata: dict[str, dict[str, Any]] = field(default_factory=dict)
     places_for_label: Sequence[Location] = ()
+    quicklook: bool = False
     label: dict[str, Any] | None = None
 
     @property
@@ -129,7 +131,9 @@ def gather(order: Order) -> tuple[list[Request], dict[str, str], dict[str, str]]
             continue
         given = (names[name], order.reduced_by, truth, catalog, mask_of.get(key), rows)
         labels = images.places_for_label(name)
-        requests.append(Request(name, store, methods, order.block_rows, *given, labels))
+        requests.append(
+            Request(name, store, methods, order.block_rows, *given, labels, order.quicklook)
+        )
 
     keys = {observation_key(name) for name in names}
     named = tables.markings.keys() | tables.tiles.keys() | tables.metadata.rows.keys()

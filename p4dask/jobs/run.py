@@ -29,6 +29,7 @@ def run(
     masks: Where | None = None,
     methods: Sequence[Where] = DEFAULT_METHODS,
     reduced_by: float | None = None,
+    quicklook: bool = False,
     block_rows: int = DEFAULT_BLOCK_ROWS,
     shard: tuple[int, int] | None = None,
     browse: bool = False,
@@ -45,7 +46,9 @@ def run(
     """
     placement = Placement.of(cluster, workers)
     truth = catalog, metadata, masks
-    order = Order(inputs, out, *truth, methods, reduced_by, block_rows, shard, browse, archive)
+    order = Order(
+        inputs, out, *truth, methods, reduced_by, block_rows, shard, browse, archive, quicklook
+    )
     outcome = carry_out(prepare(order), placement, progress)
     if outcome.failed:
         raise RunFailed(outcome)

@@ -99,7 +99,7 @@ def _rehearse(request: Request, plan: Plan, runner: Runner) -> None:
     trials = []
     for layer, file, read in ((IMAGE, request.source, decode), (TRUTH, request.mask, decode_mask)):
         if layer in replacing and file is not None:
-            header = read_header(file)
+            header = plan.header if layer == IMAGE and plan.header else read_header(file)
             trials += [dask.delayed(_try)(read, file, header, rows) for rows in header.windows]
     for layer in replacing & request.methods.keys():
         if model := request.methods[layer]:
@@ -160,8 +160,10 @@ def _segment(request: Request, name: str, writer: Writer) -> list[Delayed]:
         return writer.raster(name, mask, {"long_name": "deposit", "method": "isodata"})
     mask, levels = methods.predicted(observation, model)
     scaled = {"scale_factor": 1 / methods.PROBABILITY_STEPS, "_FillValue": NEVER_WRITTEN}
+    attrs = {"long_name": "deposit", "method": model.architecture}
+    attrs |= model.scale_attrs(observation.attrs, observation.sizes["x"])
     return [
-        *writer.raster(name, mask, {"long_name": "deposit", "method": model.architecture}),
+        *writer.raster(name, mask, attrs),
         *writer.raster(name + PROBABILITY, levels, {"long_name": "chance of deposit"} | scaled),
     ]
 

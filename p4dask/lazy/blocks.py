@@ -56,9 +56,9 @@ def stack(*arrays: Any) -> da.Array:
 def map_with_halo(
     function: Callable[..., np.ndarray], planes: da.Array, halo: int, outputs: int, **kwargs: Any
 ) -> da.Array:
-    """`function(block, core, **kwargs)` over `planes` (plane, y, x), giving (outputs, y, x) uint8.
+    """`function(block, rows, core, **kwargs)` over `planes` (plane, y, x): (outputs, y, x) uint8.
 
-    Each block comes with `halo` rows from its neighbours, and none beyond the image's ends. The
+    A block's `rows` include `halo` from each neighbour, and none beyond the image's ends. The
     function returns only the `core` rows, so it need not work on the halo.
     """
     # Dask would move the grid for a thin last block, and refuses a halo taller than the image.
@@ -75,7 +75,7 @@ def map_with_halo(
         meta=np.empty((0, 0, 0), np.uint8),
         token=function.__name__.strip("_"),
         kernel=function,
-        cores=[(span.within(span.with_halo(halo, height)).start, len(span)) for span in spans],
+        edges=[(span.with_halo(halo, height).start, span.start, span.stop) for span in spans],
         **kwargs,
     )
 
@@ -83,12 +83,12 @@ def map_with_halo(
 def _on_core(
     block: np.ndarray,
     kernel: Callable[..., np.ndarray],
-    cores: list[tuple[int, int]],
+    edges: list[tuple[int, int, int]],
     block_id: tuple[int, ...],
     **kwargs: Any,
 ) -> np.ndarray:
-    start, length = cores[block_id[1]]
-    return kernel(block, Span(start, start + length), **kwargs)
+    top, start, stop = edges[block_id[1]]
+    return kernel(block, Span(top, top + block.shape[1]), Span(start, stop), **kwargs)
 
 
 def _concatenate(*parts: np.ndarray) -> np.ndarray:

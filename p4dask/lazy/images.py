@@ -22,27 +22,32 @@ MAX_REDUCTION = 1000
 
 
 def open_image(
-    path: Where, *, reduced_by: float | None = None, block_rows: int = DEFAULT_BLOCK_ROWS
+    path: Where,
+    *,
+    reduced_by: float | None = None,
+    quicklook: bool = False,
+    block_rows: int = DEFAULT_BLOCK_ROWS,
 ) -> xr.Dataset:
     """A JPEG 2000, PNG, JPEG or TIFF file as a lazy observation. Only its header is read.
 
     The result holds `image` (band, y, x) uint8, `valid` (y, x), which is 1 where red has data, and
     `colour` (y, x), 1 where every band has. `reduced_by` says how many times smaller than the
-    HiRISE product the image is, each way: by default 1, or 2024 / 512 for a browse image.
+    HiRISE product the image is, each way: by default 1, or 2024 / 512 for a browse image. A
+    `quicklook` decodes a JP2 at an eighth of its size, and its reduction is eight times as large.
     """
     check_sizes(reduced_by, block_rows)
     location = Location.of(path)
     if not location.is_local:
         raise P4daskError(f"{location}: open_image reads files on disk; `run` takes URLs.")
-    name, product = identify(location.name)
-    header = images.read_header(location)
+    name, product = identify(location.name)[0], images.product_of(location, quicklook)
+    header = images.read_header(location).shrunk(product.shrunk_by)
     bands = product.band_names(header.bands)
     arrays = decoded(location, header, bands)
     variables = {key: in_blocks(array, block_rows) for key, array in arrays.items()}
     attrs = {
         "obsid": name,
         "product": product.label,
-        "reduced_by": reduced_by or product.reduction(None),
+        "reduced_by": reduced_by * product.shrunk_by if reduced_by else product.reduction(None),
     }
     return as_observation(variables, {"image": {"bands": bands}}, attrs)
 
@@ -56,7 +61,7 @@ def check_sizes(reduced_by: float | None, block_rows: int) -> None:
 
 def decoded(location: Location, header: Header, bands: list[str]) -> dict[str, da.Array]:
     """`image`, `valid` and `colour`, with one block and one decode per window."""
-    token = tokenize(location.url, location.stamp(), bands)
+    token = tokenize(location.url, location.stamp(), bands, header.shrunk_by)
     task = dask.delayed(_decode_window, nout=3)
     windows = [
         task(location, header, rows, bands.index("red"), dask_key_name=(f"decode-{token}", index))

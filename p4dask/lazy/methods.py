@@ -1,5 +1,6 @@
 """The segmentation methods. Each measures the whole image first, then maps it block by block."""
 
+import logging
 from typing import TYPE_CHECKING, Any
 
 import dask
@@ -16,11 +17,14 @@ from p4dask.lazy.blocks import map_with_halo, per_block, stack
 from p4dask.lazy.images import require
 from p4dask.lazy.names import PROBABILITY, check_model_name
 from p4dask.models import inference
-from p4dask.models.folder import BUILT_IN, Model, has_seen, read_model
+from p4dask.models.folder import BUILT_IN, Model, View, has_seen, read_model
 from p4dask.sources.locations import Where
+from p4dask.sources.products import STATED
 
 if TYPE_CHECKING:
     from p4dask.kernels.clustering import Histogram
+
+log = logging.getLogger(__name__)
 
 # The paper's settings. `smallest_px` is at full size.
 ISODATA: dict[str, Any] = {"classes": 5, "iterations": 200, "tolerance": 1e-4, "smallest_px": 150}
@@ -84,27 +88,41 @@ def predict(
     mask, levels = predicted(observation, model)
     image = observation["image"].attrs.get("fingerprint")
     seen = has_seen(model.seen, observation.attrs.get("obsid", ""), image)
+    scale = model.scale_attrs(observation.attrs, observation.sizes["x"])
+    if doubt := doubt_about(scale):
+        log.warning("%s: %s", observation.attrs.get("obsid", name), doubt)
+    attrs = {"method": model.architecture, "trained_on": int(seen)} | scale
     return observation.assign(
         {
-            name: (("y", "x"), mask, {"method": model.architecture, "trained_on": int(seen)}),
+            name: (("y", "x"), mask, attrs),
             name + PROBABILITY: (("y", "x"), as_probability(levels)),
         }
     )
+
+
+def doubt_about(scale: dict[str, Any]) -> str | None:
+    """What to tell the user of a model's `scale_attrs`, unless the map scale was stated."""
+    if scale.get("map_scale_is", STATED) == STATED:
+        return None
+    how = "assumes" if scale["map_scale_is"] == "assumed" else "goes by the width, which suggests"
+    return f"with no map_scale, the network {how} {scale['map_scale']:g} m per full-size pixel"
 
 
 def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array]:
     """The mask, and the probability in `PROBABILITY_STEPS`: each (y, x) uint8."""
     planes, red = _planes(observation)
     bands, means = len(network_bands(observation)), band_means(observation)
+    view = model.view(observation.attrs, observation.sizes["x"])
     both = map_with_halo(
         _predict,
         _after(means, planes, observation),
-        model.halo,
+        model.stored_halo(view),
         outputs=2,
         red=red,
         bands=bands,
         means=means,
         model=model,
+        view=view,
     )
     return both[0], both[1]
 
@@ -158,12 +176,13 @@ def _histogram(block: np.ndarray, rows: Span, red: int) -> "Histogram":
 
 
 def _isodata(
-    block: np.ndarray, core: Span, red: int, means: np.ndarray, smallest: int
+    block: np.ndarray, rows: Span, core: Span, red: int, means: np.ndarray, smallest: int
 ) -> np.ndarray:
     from p4dask.kernels.clustering import darkest_class
     from p4dask.kernels.regions import remove_small
 
-    return remove_small(darkest_class(*_split(block, red), means), smallest)[None, core.slice]
+    mask = remove_small(darkest_class(*_split(block, red), means), smallest)
+    return mask[None, core.within(rows).slice]
 
 
 def _band_sums(block: np.ndarray, rows: Span, red: int) -> np.ndarray:
@@ -180,10 +199,19 @@ def _band_means(sums: list[np.ndarray]) -> np.ndarray:
 
 
 def _predict(
-    block: np.ndarray, core: Span, red: int, bands: int, means: np.ndarray, model: Model
+    block: np.ndarray,
+    rows: Span,
+    core: Span,
+    red: int,
+    bands: int,
+    means: np.ndarray,
+    model: Model,
+    view: View,
 ) -> np.ndarray:
     load_on_worker(model)
     image, valid, colour = _split(block, red)
-    chance = inference.probability(model, image[:bands], valid, colour, means[:bands], core)
+    chance = inference.probability(
+        model, view, image[:bands], valid, colour, means[:bands], rows, core
+    )
     levels = np.rint(chance * PROBABILITY_STEPS).astype(np.uint8)
     return np.stack([levels > model.threshold * PROBABILITY_STEPS, levels])

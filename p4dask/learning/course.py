@@ -21,7 +21,7 @@ from p4dask.geometry import Span, box_bands
 from p4dask.lazy.backend import start_backend
 from p4dask.learning.material import EDGES, Lesson
 from p4dask.models import classifier, folder, training
-from p4dask.models.folder import DESCRIPTION, WEIGHTS
+from p4dask.models.folder import DESCRIPTION, WEIGHTS, Model
 from p4dask.models.recipes import Recipe
 from p4dask.models.sampling import Sampler
 from p4dask.settings import seconds_setting
@@ -51,18 +51,19 @@ class Judging:
 
 @dataclass(frozen=True, eq=False)
 class Course:
-    """All that a model will ever see is in `lessons`."""
+    """A model sees nothing but its `lessons`, and what the model that it may `start` from saw."""
 
     folder: Path
     recipe: Recipe
     lessons: list[Lesson]
     judging: Judging | None = None
+    start: Model | None = None
 
     @property
     def identity(self) -> str:
         data = [(e.name, e.region, e.image, e.truth, e.ground.map_scale) for e in self.lessons]
         judging = self.judging and asdict(self.judging) | {"pretrained": None}
-        return fingerprint(asdict(self.recipe), judging, data)
+        return fingerprint(asdict(self.recipe), judging, data, self.start and self.start.identity)
 
     @property
     def held_back(self) -> list[Lesson]:
@@ -170,13 +171,20 @@ class Course:
             return json.loads(kept)
         keras.backend.clear_session()
         keras.utils.set_random_seed(recipe.seed + number)
-        network = folder.build_network(recipe.architecture)
+        if self.start:
+            network = folder.load_network(self.start)
+            for layer in network.layers:  # or a few batches would replace all that these know
+                layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
+        else:
+            network = folder.build_network(recipe.architecture)
         if self.judging:
             from p4dask.models.resnet import load_imagenet
 
             load_imagenet(network, Path(self.judging.pretrained))
         grounds, (steps, batch, patch) = [lesson.ground for lesson in self.taught], recipe.sizes
-        sampler = Sampler(grounds, batch, patch, (recipe.seed, number), self._reduced_by)
+        sampler = Sampler(
+            recipe.architecture, grounds, batch, patch, (recipe.seed, number), self._reduced_by
+        )
 
         def before_checkpoint(done: int) -> None:
             claim.check()
@@ -202,12 +210,12 @@ class Course:
     def _describe(self, recipe: Recipe) -> dict[str, Any]:
         regions = sorted({lesson.region for lesson in self.lessons} - {""})
         place = f" of {', '.join(regions)}" if regions else ""
+        before = f", starting from {self.start.name}: {self.start.trained_on}" if self.start else ""
+        own = [{"name": e.name, "region": e.region, "image": e.image} for e in self.lessons]
         return {
-            "trained_on": f"{len(self.lessons)} observations{place}",
+            "trained_on": f"{len(self.lessons)} observations{place}{before}",
             "recipe": asdict(recipe),
-            "observations": [
-                {"name": e.name, "region": e.region, "image": e.image} for e in self.lessons
-            ],
+            "observations": own + (folder.observations_of(self.start) if self.start else []),
         }
 
     def _calibrate(self) -> dict[str, Any]:

@@ -33,8 +33,9 @@ from p4dask.lazy.names import check_layer_name
 from p4dask.learning.course import Course, judge
 from p4dask.learning.material import Lesson, Material
 from p4dask.learning.train import Training, model_folder
+from p4dask.mars import region_key
 from p4dask.models.classifier import read_classifier
-from p4dask.models.folder import CLASSIFIER, read_model
+from p4dask.models.folder import CLASSIFIER, Model, observations_of, read_model
 from p4dask.sources.inputs import OUTPUT_MARKER
 from p4dask.sources.locations import Location, Where
 from p4dask.store import files
@@ -78,12 +79,14 @@ def validate(
     progress: bool,
 ) -> dict[str, pd.DataFrame]:
     """The scores by "region", and over "all"."""
-    name = name or f"{training.architecture}_cv"
+    name = name or f"{training.recipe.architecture}_cv"
     check_layer_name(name, remedy="--name mine")
     root = model_folder(out or (Location.of(store) / "models" / name).url)
     material = _with_regions(training.material(store))
     groups = group_regions(Counter(material.regions[each] for each in material.names), folds)
     judging = training.judging()
+    if training.base:
+        _check_unseen(training.base, [region for group in groups for region in group])
 
     needs = Needs(NETWORK_PROCESS_BYTES, training.recipe.memory_on_cpu, len(groups), "A fold")
     with placement.start(needs) as cluster:
@@ -91,7 +94,9 @@ def validate(
         lessons, courses = material.scan(runner), {}
         for group in groups:
             others = [lesson for lesson in lessons if lesson.region not in group]
-            courses[group] = Course(root / _folder_name(group), training.recipe, others, judging)
+            courses[group] = Course(
+                root / _folder_name(group), training.recipe, others, judging, training.base
+            )
             courses[group].check(f"{material.store}, without {', '.join(group)}")
         if not root.exists():  # so that `run` never takes the loss plots for observations
             files.put(Location.of(root / OUTPUT_MARKER), b"")
@@ -136,6 +141,15 @@ def _with_regions(material: Material) -> Material:
     if left := len(material.names) - len(names):
         log.warning("%d observations have no region, and are neither learnt from nor scored", left)
     return replace(material, names=names)
+
+
+def _check_unseen(base: Model, regions: list[str]) -> None:
+    known = {region_key(each.get("region", "")) for each in observations_of(base)}
+    if seen := [region for region in regions if region_key(region) in known]:
+        raise P4daskError(
+            f"{base.name}: has seen {', '.join(seen)}, so no model that starts from it can leave "
+            "that out. Validate without --from, or on other regions."
+        )
 
 
 def _folder_name(group: tuple[str, ...]) -> str:

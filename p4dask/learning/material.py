@@ -97,7 +97,7 @@ class Material:
             network_bands(observation),
             np.empty(0),
             manifest.reduced_by,
-            map_scale_of(manifest.attrs, width),
+            map_scale_of(manifest.attrs, width)[0],
             np.array(cells),
             np.empty(0),
             marked,

@@ -3,6 +3,7 @@
 import logging
 import threading
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -13,8 +14,8 @@ from p4dask.jobs.runner import Runner
 from p4dask.learning.course import Course, Judging, check_folder
 from p4dask.learning.material import Material, find_material
 from p4dask.models import classifier
-from p4dask.models.folder import CLASSIFIER, sha256_of
-from p4dask.models.recipes import Recipe
+from p4dask.models.folder import BUILT_IN, CLASSIFIER, Model, read_model, sha256_of
+from p4dask.models.recipes import FINE_TUNING_RATE, FINE_TUNING_STEPS, Recipe
 from p4dask.sources.locations import Location, Where
 from p4dask.store.claims import claim
 
@@ -25,13 +26,15 @@ log = logging.getLogger(__name__)
 class Training:
     """The settings of `train` and `crossval`. What is None follows the architecture's recipe.
 
-    The fields from `labels` on are for the tile classifier, `resnet50`. `labels` is a table whose
-    `column` says which tiles are marked, to use in place of the store's truth. `pretrained` is a
-    folder with ImageNet weights. The threshold gives `recall` on held-back observations, over all
-    of them or `per_region`.
+    `start` is a segmenter to fine-tune, `"cnn"` or a folder; `architecture` is by default its own,
+    or else `cnn`. The fields from `labels` on are for the tile classifier, `resnet50`. `labels` is
+    a table whose `column` says which tiles are marked, to use in place of the store's truth.
+    `pretrained` is a folder with ImageNet weights. The threshold gives `recall` on held-back
+    observations, over all of them or `per_region`.
     """
 
-    architecture: str = "cnn"
+    architecture: str | None = None
+    start: Where | None = None
     steps: int | None = None
     batch: int | None = None
     patch: int | None = None
@@ -57,9 +60,20 @@ class Training:
         if self.labels is None and self.column != Training.column:
             raise P4daskError("--column names a column of --labels, and there is none.")
 
+    @cached_property
+    def base(self) -> Model | None:
+        return None if self.start is None else read_model(self.start)
+
     @property
     def recipe(self) -> Recipe:
-        return Recipe(self.architecture, self.steps, self.batch, self.patch, self.rate, self.seed)
+        steps, rate, architecture = self.steps, self.rate, self.architecture or BUILT_IN
+        if self.base:
+            architecture = self.base.architecture
+            if self.architecture not in (None, architecture):
+                raise P4daskError(f"{self.start}: is {architecture}, not {self.architecture}.")
+            steps = FINE_TUNING_STEPS if steps is None else steps
+            rate = FINE_TUNING_RATE if rate is None else rate
+        return Recipe(architecture, steps, self.batch, self.patch, rate, self.seed)
 
     def material(self, store: Where) -> Material:
         return find_material(store, self.labels, self.column)
@@ -84,7 +98,7 @@ def train(store: Where, out: Where, *, progress: bool = True, **settings: Any) -
     material = training.material(store)
     check_folder(folder)
     lessons = material.scan(Runner())
-    course = Course(folder, training.recipe, lessons, training.judging())
+    course = Course(folder, training.recipe, lessons, training.judging(), training.base)
     course.check(str(material.store))
     if course.is_finished:
         log.info("%s: is up to date", folder)

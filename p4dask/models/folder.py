@@ -5,6 +5,7 @@ Neither file can hold code, so loading a stranger's model runs nothing of theirs
 
 import hashlib
 import json
+import math
 import uuid
 import zipfile
 from collections.abc import Callable, Mapping
@@ -18,6 +19,7 @@ import numpy as np
 
 from p4dask.errors import P4daskError
 from p4dask.geometry import SHARD_ROWS
+from p4dask.sources.products import MAP_SCALES, map_scale_of
 
 if TYPE_CHECKING:
     import keras
@@ -35,19 +37,48 @@ Seen = frozenset[str]
 
 
 @dataclass(frozen=True)
+class View:
+    """How a network sees an observation: each of its pixels is `step` stored ones, each way.
+
+    `map_scale` is what it is told of the product's metres per pixel, if it is told anything.
+    """
+
+    step: float = 1.0
+    map_scale: float | None = None
+
+
+@dataclass(frozen=True)
 class Architecture:
-    """How a network runs on a large image, in pixels; both are multiples of `STRIDE`."""
+    """How a network runs on a large image. Sizes are in its own pixels, and multiples of `STRIDE`.
+
+    With a `reduction`, it sees every image that many times smaller than the full-size product.
+    """
 
     halo: int
     patch_columns: int
+    reduction: float | None = None
 
-    def patch_shape(self, height: int, width: int, halo: int) -> tuple[int, int]:
-        """The largest patch, with its halo, of an image of this size."""
-        return min(height, SHARD_ROWS + 2 * halo), min(width, self.patch_columns + 2 * halo)
+    def view(self, reduced_by: float, map_scale: float) -> View:
+        """What is coarser than the network knows is taken for a product with larger pixels.
+
+        >>> cnn = ARCHITECTURES["cnn"]
+        >>> cnn.view(1, 0.25), cnn.view(20, 0.25)
+        (View(step=5.0, map_scale=0.25), View(step=0.5, map_scale=0.5))
+        """
+        if self.reduction is None:
+            return View()
+        pixel_m, (finest, *_, coarsest) = reduced_by * map_scale, MAP_SCALES
+        reduced_by = min(max(reduced_by, pixel_m / coarsest), 2 * self.reduction)
+        return View(self.reduction / reduced_by, min(max(pixel_m / reduced_by, finest), coarsest))
+
+    def patch_pixels(self, height: int, width: int, halo: int, view: View) -> float:
+        """The network's pixels in the largest patch, with its halo, of an image of this size."""
+        rows = min(height / view.step, SHARD_ROWS / view.step + 2 * halo)
+        return rows * min(width / view.step, self.patch_columns + 2 * halo)
 
 
 ARCHITECTURES = {
-    "cnn": Architecture(halo=128, patch_columns=2048),  # the whole receptive field
+    "cnn": Architecture(halo=128, patch_columns=832, reduction=5),  # the whole receptive field
     "hrnet": Architecture(halo=256, patch_columns=512),  # part of it; wider patches need GBs
 }
 
@@ -72,6 +103,20 @@ class Model:
     def identity(self) -> list[Any]:
         """All that decides the model's output, and nothing of where it is kept."""
         return [self.architecture, self.halo, self.threshold, self.weights_sha256]
+
+    def view(self, attrs: Mapping[str, Any], width: int) -> View:
+        """How it sees an observation with these attributes."""
+        map_scale, _ = map_scale_of(attrs, width)
+        return ARCHITECTURES[self.architecture].view(attrs.get("reduced_by", 1), map_scale)
+
+    def scale_attrs(self, attrs: Mapping[str, Any], width: int) -> dict[str, Any]:
+        """For its layer: the map scale that it goes by, if any, and how that is known."""
+        if ARCHITECTURES[self.architecture].reduction is None:
+            return {}
+        return dict(zip(("map_scale", "map_scale_is"), map_scale_of(attrs, width), strict=True))
+
+    def stored_halo(self, view: View) -> int:
+        return math.ceil(self.halo * view.step)
 
 
 class Description:
@@ -101,11 +146,16 @@ class Description:
                 return value
         raise P4daskError(f"{self._path}: {key} is {value!r:.80}, and must be {wanted}.")
 
-    def seen(self) -> Seen:
-        def is_named(entry: Any) -> bool:
-            return isinstance(entry["name"], str) and isinstance(entry.get("image", ""), str)
+    def observations(self) -> list[dict[str, str]]:
+        """Those it was trained on: each one's `name`, and perhaps its `region` and `image`."""
 
-        listed = self.field("observations", lambda v: all(map(is_named, v)), "named entries", [])
+        def is_named(entry: Any) -> bool:
+            return "name" in entry and all(isinstance(value, str) for value in entry.values())
+
+        return self.field("observations", lambda v: all(map(is_named, v)), "named entries", [])
+
+    def seen(self) -> Seen:
+        listed = self.observations()
         names = {entry["name"].upper() for entry in listed}
         return frozenset(names | {entry["image"] for entry in listed if "image" in entry})
 
@@ -139,6 +189,10 @@ def read_model(location: str | PathLike[str]) -> Model:
         str(described.values.get("trained_on", "not stated")),
         described.seen(),
     )
+
+
+def observations_of(model: Model) -> list[dict[str, str]]:
+    return Description(_folder(model.location)).observations()
 
 
 def save_model(

@@ -1,33 +1,67 @@
 """The two segmentation networks, in backend-neutral Keras 3.
 
-Both take (batch, y, x, 3) float32, with y and x multiples of 32, and give the chance of a deposit,
-(batch, y, x, 1). Model folders store weights by layer name, so these names must never change.
+Both take (batch, y, x, channel) float32, with y and x multiples of 32, and give the chance of a
+deposit, (batch, y, x, 1). Model folders store weights by layer name, so no name may ever change.
 """
 
 from typing import Any
 
 import keras
-from keras import layers
+from keras import layers, ops
 
 Tensor = Any
 
+# Keeps a black pixel's logarithm finite, as a share of the image's mean brightness.
+_BLACK = 0.15
+_EDGE_LOGITS = 3
 
-def cnn() -> keras.Model:
-    """A small U-Net. Each output pixel sees at most 128 px each way."""
-    inputs = keras.Input((None, None, 3))
-    x, skips = inputs, []
-    for level, channels in enumerate((12, 24, 32, 48)):
-        x = _conv(x, channels, f"down{level}", stride=2)
+
+def cnn(widths: tuple[int, ...] = (16, 32, 48, 64)) -> keras.Model:
+    """A U-Net finds deposits at half the input's size, and a shallow branch places their edges.
+
+    The channels are three bands, the share of the pixel that has data, and the map scale's
+    logarithm. Each output pixel sees under 128 px each way.
+    """
+    inputs = keras.Input((None, None, 5))
+    coarse = layers.AveragePooling2D(2, name="coarse")(inputs)
+    bands, has_data = _undiluted(coarse)
+    x = ops.concatenate([bands, ops.log(1 + bands / (1 + _BLACK)), has_data, coarse[..., 4:]], -1)
+
+    # With no activation where there is no data, a dead CCD acts just as the image's edge does.
+    skips, masks = [], [has_data]
+    for level, channels in enumerate(widths):
         if level:
-            x = _conv(x, channels, f"level{level}")
+            masks.append(layers.MaxPooling2D(2)(masks[-1]))
+        x = _conv(x, channels, f"down{level}", stride=2 if level else 1) * masks[-1]
+        x = _conv(x, channels, f"level{level}") * masks[-1]
         skips.append(x)
-    x = _conv(x, 48, "context", dilation=3)
-    for level in (2, 1, 0):
-        channels = skips[level].shape[-1]
-        x = layers.UpSampling2D(2)(_conv(x, channels, f"narrow{level}", size=1, relu=False))
-        x = _conv(layers.Add()([x, skips[level]]), channels, f"up{level}")
-    x = layers.Conv2DTranspose(1, 2, strides=2, activation="sigmoid", name="deposit")(x)
-    return keras.Model(inputs, x, name="cnn")
+    x = _conv(x, widths[-1], "context", dilation=2)
+    for level in reversed(range(len(widths) - 1)):
+        x = layers.UpSampling2D(2)(_conv(x, widths[level], f"narrow{level}", size=1, relu=False))
+        x = _conv((x + skips[level]) * masks[level], widths[level], f"up{level}")
+    by_scale = layers.Conv2D(1, 1, use_bias=False, kernel_initializer="zeros", name="scale_logit")
+    terms = [layers.Conv2D(1, 1, name="coarse_logit")(x), by_scale(coarse[..., 4:])]
+    logits = layers.Add(name="logits")(terms)
+
+    def enlarged(values: Tensor) -> Tensor:
+        both = ops.concatenate([values * has_data, has_data], -1)
+        both = layers.UpSampling2D(2, interpolation="bilinear")(both)
+        return both[..., :1] / ops.maximum(both[..., 1:], 1e-6)
+
+    fine, fine_has_data = _undiluted(inputs)
+    logits, red = enlarged(logits), enlarged(bands[..., :1])
+    detail = 4 * (fine[..., :1] - red) / (1 + _BLACK + red)
+    x = ops.concatenate([ops.tanh(logits / 4), detail], -1)
+    for name in ("edge0", "edge1"):
+        x = layers.Conv2D(8, 3, padding="same", activation="relu", name=name)(x * fine_has_data)
+    nudge = layers.Conv2D(1, 1, activation="tanh", kernel_initializer="zeros", name="edge2")(x)
+    return keras.Model(inputs, ops.sigmoid(logits + _EDGE_LOGITS * nudge), name="cnn")
+
+
+def _undiluted(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The bands as if each pixel had data throughout, and 1 where it has any."""
+    share = x[..., 3:4]
+    return x[..., :3] / ops.maximum(share, 1e-6), ops.sign(share)
 
 
 def hrnet() -> keras.Model:

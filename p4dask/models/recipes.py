@@ -9,6 +9,7 @@ from p4dask.models.folder import CLASSIFIER, STRIDE
 if TYPE_CHECKING:
     import keras
 
+FINE_TUNING_STEPS, FINE_TUNING_RATE = 500, 3e-4
 MAX_STEPS, MAX_BATCH, MAX_PATCH = 10**7, 1024, 2048
 
 
@@ -78,7 +79,7 @@ class _Usual:
 
 _CLASSIFIER_EPOCHS = 10
 _USUAL = {
-    "cnn": _Usual((16, 256), (8, 256), 3000, 3e-3, 2e8, 500),
+    "cnn": _Usual((16, 192), (8, 128), 3000, 3e-3, 5e8, 1500),
     "hrnet": _Usual((20, 512), (4, 256), 80 * 350, 0.03, 1e9, 5000),
     CLASSIFIER: _Usual((16, 384), (4, 384), None, 0.001, 8e8, 2000),
 }
@@ -115,7 +116,7 @@ def compile_network(network: "keras.Model", recipe: Recipe) -> None:
         loss = keras.losses.sparse_categorical_crossentropy
         network.get_layer("head").kernel.regularizer = keras.regularizers.L2(5e-4)
     else:
-        loss, optimizer = _entropy_and_jaccard, keras.optimizers.Adam(recipe.rate)
+        loss, optimizer = entropy_and_jaccard, keras.optimizers.Adam(recipe.rate)
     network.compile(optimizer, loss, metrics=[keras.metrics.MeanMetricWrapper(loss, name="fit")])
     optimizer.build(network.trainable_variables)
 
@@ -132,7 +133,7 @@ def soft_jaccard(target: Any, chance: Any) -> Any:
     return 1 - (overlap + 1) / (ops.sum(truth) + ops.sum(chance) - overlap + 1)
 
 
-def _entropy_and_jaccard(target: Any, chance: Any) -> Any:
+def entropy_and_jaccard(target: Any, chance: Any) -> Any:
     from keras import ops
 
     entropy = ops.binary_crossentropy(target[..., :1], chance) * target[..., 1:]

@@ -2,6 +2,9 @@
 
 import numpy as np
 from PIL import Image
+from scipy import sparse
+
+from p4dask.geometry import Span
 
 
 def resized(
@@ -19,3 +22,32 @@ def resized(
         return np.array([each.resize(shape[::-1], Image.Resampling.BILINEAR) for each in pictures])
 
     return resize(image), resize(masks * np.uint8(255)) / np.float32(255)
+
+
+def regridding(
+    source: Span, target: Span, step: float, interpolate: bool = False
+) -> sparse.sparray:
+    """Weights (target, source) along one axis, on which a target pixel is `step` source pixels.
+
+    Both grids start at the image's edge, so every piece of an image agrees with every other. A
+    target pixel is the mean of what it covers; if it is the smaller, it may `interpolate` instead.
+
+    >>> regridding(Span(0, 3), Span(0, 2), 2).toarray().tolist()
+    [[0.5, 0.5, 0.0], [0.0, 0.0, 0.5]]
+    """
+    width = max(step, 1) if interpolate else step
+    starts = (np.arange(target.start, target.stop)[:, None] + 0.5) * step - width / 2
+    pixels = np.floor(starts) + np.arange(int(width) + 2)
+    shares = (np.minimum(pixels + 1, starts + width) - np.maximum(pixels, starts)) / width
+    kept = (shares > 1e-4) & (pixels >= source.start) & (pixels < source.stop)
+    if interpolate:
+        shares /= np.maximum((shares * kept).sum(axis=1, keepdims=True), 1e-4)
+    places = np.nonzero(kept)[0], pixels[kept].astype(int) - source.start
+    return sparse.csr_array((np.float32(shares[kept]), places), (len(target), len(source)))
+
+
+def regridded(plane: np.ndarray, down: sparse.sparray, across: sparse.sparray) -> np.ndarray:
+    """A plane (y, x) through the weights of `regridding`. The larger side is read in its order."""
+    if down.shape[0] <= down.shape[1]:
+        return down @ plane @ across.T
+    return down @ (plane @ across.T)

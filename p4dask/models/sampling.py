@@ -4,21 +4,24 @@ A step's batch depends only on the seed and the step's number, so a resumed run 
 unbroken one would have.
 """
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from p4dask.geometry import Span
 from p4dask.models import classifier
+from p4dask.models.folder import ARCHITECTURES, View
 from p4dask.models.inference import features
-from p4dask.models.resampling import resized
+from p4dask.models.resampling import regridded, regridding, resized
+from p4dask.sources.products import MAP_SCALES
 
 # Reading costs more than cutting, so each window gives one patch to each of this many steps.
 STEPS_PER_WINDOW = 4
 CELL = 512
-MAP_SCALES = (0.25, 0.5, 1.0)
 
 Sample = tuple[np.ndarray, np.ndarray]
 
@@ -58,6 +61,7 @@ class Sampler:
 
     def __init__(
         self,
+        architecture: str,
         grounds: Sequence[Ground],
         batch: int,
         patch: int,
@@ -65,7 +69,7 @@ class Sampler:
         reduced_by: float | None = None,
     ) -> None:
         self.grounds, self.batch, self.patch, self.seed = grounds, batch, patch, list(seed)
-        self.reduced_by = reduced_by
+        self.architecture, self.reduced_by = ARCHITECTURES.get(architecture), reduced_by
         totals = np.array([ground.weights.sum() for ground in grounds])
         self._shares = totals / totals.sum()
 
@@ -96,6 +100,13 @@ class Sampler:
             size = round(size / self.reduced_by)
             zoom *= ground.reduced_by / self.reduced_by
         side = max(round(size / zoom), 1)
+        view = (
+            self.architecture.view(ground.reduced_by, ground.map_scale)
+            if self.architecture
+            else View()
+        )
+        if view.map_scale:  # a network that is told the scale sees the image as it will in use
+            side = math.ceil(size * view.step)
         left, top, right, bottom = ground.boxes[box].tolist()
         cell = Span(top, bottom), Span(left, right)
         rows, columns = (
@@ -112,12 +123,17 @@ class Sampler:
         for centre in rng.choice(usable, STEPS_PER_WINDOW):
             y = _start(top + centre // len(cell[1]), side, ground.shape[0]) - rows.start
             x = _start(left + centre % len(cell[1]), side, ground.shape[1]) - columns.start
-            samples.append(self._sample(ground, planes[:, y : y + side, x : x + side], side, size))
+            part = planes[:, y : y + side, x : x + side]
+            part = np.pad(part, [(0, 0), *((0, side - n) for n in part.shape[1:])])
+            samples.append(
+                _in_view(ground, part, size, view)
+                if view.map_scale
+                else self._zoomed(ground, part, size)
+            )
         return samples
 
-    def _sample(self, ground: Ground, planes: np.ndarray, side: int, size: int) -> Sample:
+    def _zoomed(self, ground: Ground, planes: np.ndarray, size: int) -> Sample:
         marked = np.array((planes[-2] & planes[-1]).any(), np.int32)
-        planes = np.pad(planes, [(0, 0), *((0, side - n) for n in planes.shape[1:])])
         image, (valid, colour, truth, usable) = resized(planes[:-4], planes[-4:], (size, size))
         if self.reduced_by:  # unlabelled ground is hidden, since it may hold what nobody marked
             return classifier.features(image, usable == 1, colour == 1), marked
@@ -136,6 +152,15 @@ class Sampler:
         corner = np.tile([columns.start, rows.start], 2)
         tiles = classifier.tile_inputs(ground.read(rows, columns), boxes - corner, self.reduced_by)
         return list(zip(tiles, map(np.array, ground.labels[chosen].astype(np.int32)), strict=True))
+
+
+def _in_view(ground: Ground, planes: np.ndarray, size: int, view: View) -> Sample:
+    weights = regridding(Span(0, planes.shape[1]), Span(0, size), view.step)
+    regrid = partial(regridded, down=weights, across=weights)
+    valid, colour, truth, usable = planes[-4:]
+    share = regrid(usable)
+    target = np.stack([regrid(truth & usable) / np.maximum(share, 1e-6), share], axis=-1)
+    return features(planes[:-4], valid, colour, ground.means, view.map_scale, regrid), target
 
 
 def _start(centre: int, side: int, length: int) -> int:

@@ -5,7 +5,7 @@ import os
 import struct
 from collections.abc import Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import BinaryIO
 
@@ -15,6 +15,7 @@ from p4dask.errors import P4daskError, describe
 from p4dask.geometry import SHARD_ROWS, Span, cut
 from p4dask.sources import jp2
 from p4dask.sources.locations import Location
+from p4dask.sources.products import Product, identify
 
 JP2 = "JPEG 2000"
 FORMATS = {
@@ -40,18 +41,27 @@ JP2_BYTES_PER_VALUE = 11
 _DECODE_BYTES = 10**9
 _FEWEST_VALUES, _MOST_VALUES = 2048 * 4096 * 3, 4096 * 4096 * 3
 _USUAL_BYTES = 180_000_000
+_OVERSHOOT = 512  # of a reduced level, at a sharp edge
 _TO_8_BITS = (np.arange(1024) * 255 // 1024).astype(np.uint8)
 
 
 @dataclass(frozen=True)
 class Header:
-    """An image's shape. `planes` counts its bands and its transparency, if it has any."""
+    """An image's shape. `planes` counts its bands and its transparency, if it has any.
+
+    A JP2 may be decoded `shrunk_by` a power of two each way, and the shape is then the smaller one.
+    """
 
     format: str
     height: int
     width: int
     planes: int
     value_bytes: int
+    shrunk_by: int = 1
+
+    def shrunk(self, factor: int) -> "Header":
+        height, width = -(-self.height // factor), -(-self.width // factor)
+        return replace(self, height=height, width=width, shrunk_by=factor)
 
     @property
     def bands(self) -> int:
@@ -71,6 +81,12 @@ class Header:
 def format_of(location: Location) -> str | None:
     """The image format that a file's name claims."""
     return FORMATS.get(PurePath(location.name).suffix.lower())
+
+
+def product_of(location: Location, quicklook: bool) -> Product:
+    """Only a JP2 has reduced levels, so a quick look takes any other picture as it is."""
+    product = identify(location.name)[1]
+    return product.quicklook if quicklook and format_of(location) == JP2 else product
 
 
 def read_header(location: Location) -> Header:
@@ -100,7 +116,9 @@ def decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, 
     if bands.dtype.kind not in "iu":
         raise P4daskError(f"{location}: holds {bands.dtype} values, and HiRISE's are integers.")
     low, high = int(bands.min()), int(bands.max())
-    if low < 0 or high >= len(_TO_8_BITS):
+    if header.shrunk_by > 1 and low >= -_OVERSHOOT and high < len(_TO_8_BITS) + _OVERSHOOT:
+        bands = bands.clip(0, len(_TO_8_BITS) - 1)
+    elif low < 0 or high >= len(_TO_8_BITS):
         raise P4daskError(
             f"{location}: holds the value {low if low < 0 else high}, outside HiRISE's 10 bits "
             "(0 to 1023). Rescale it to 8 or 10 bits."
@@ -123,7 +141,7 @@ def _decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray,
     with _reading(location):
         if header.format == JP2:
             with location.on_disk() as copy:
-                pixels = jp2.decode(copy.url, rows)
+                pixels = jp2.decode(copy.url, rows, header.shrunk_by)
         else:
             with location.open() as file:
                 pixels = _DECODERS[header.format](file)

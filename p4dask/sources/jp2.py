@@ -82,11 +82,23 @@ def check_whole(file: BinaryIO) -> None:
         raise EOFError("its pixel data stops short of the end marker")
 
 
-def decode(path: str, rows: Span) -> np.ndarray:
-    """(rows, x) or (rows, x, band), in the file's own values."""
+def decode(path: str, rows: Span, shrunk_by: int) -> np.ndarray:
+    """(rows, x) or (rows, x, band), in the file's own values, from the level nearest the size."""
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="glymur")  # about HiRISE's extra boxes
-        return load_glymur().Jp2kr(path)[rows.slice, :]
+        file = load_glymur().Jp2kr(path)
+        coding = next(part for part in file.codestream.segment if part.marker_id == "COD")
+        step = min(shrunk_by, 2 ** int(coding.num_res))
+        stop = min(rows.stop * shrunk_by, file.shape[0])
+        pixels = file[rows.start * shrunk_by : stop : step, ::step]
+    return _averaged(pixels, shrunk_by // step) if step < shrunk_by else pixels
+
+
+def _averaged(pixels: np.ndarray, factor: int) -> np.ndarray:
+    spare = [(0, -length % factor) for length in pixels.shape[:2]] + [(0, 0)] * (pixels.ndim - 2)
+    padded = np.pad(pixels, spare, mode="edge")
+    cells = padded.reshape(len(padded) // factor, factor, -1, factor, *pixels.shape[2:])
+    return np.rint(cells.mean(axis=(1, 3), dtype=np.float32)).astype(pixels.dtype)
 
 
 def _codestream(file: BinaryIO) -> tuple[int, int]:

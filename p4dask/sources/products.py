@@ -14,7 +14,8 @@ _SMALL_COPY = re.compile(r"[_.]a?(browse|thumb)", re.IGNORECASE)
 
 BROWSE_WIDTH, WIDEST_COLOUR = 512, 4048
 _COLOUR_SWATH_M = 1012
-_USUAL_MAP_SCALE = 0.5
+MAP_SCALES, _USUAL_MAP_SCALE, STATED = (0.25, 0.5, 1.0), 0.5, "stated"
+QUICKLOOK_FACTOR = 8
 
 
 def observation_key(name: str) -> str:
@@ -47,6 +48,19 @@ class Product:
         return self.label.endswith("browse")
 
     @property
+    def shrunk_by(self) -> int:
+        """How many times smaller than its file the image is decoded, each way."""
+        return QUICKLOOK_FACTOR if self.label.endswith(".quicklook") else 1
+
+    @property
+    def quicklook(self) -> "Product":
+        return Product(f"{self.label}.quicklook")
+
+    @property
+    def swath_m(self) -> int:
+        return _COLOUR_SWATH_M * (5 if self.label.startswith("RED") else 1)
+
+    @property
     def fits_catalog(self) -> bool:
         """Whether the catalog's pixel coordinates apply: not to RED or map-projected products."""
         return self.label.startswith(("RGB.NOMAP", "IRB.NOMAP", "image"))
@@ -72,20 +86,25 @@ class Product:
     def reduction(self, map_scale: float | None) -> float:
         """How many times smaller than the full product this one is, each way."""
         if not self.is_browse:
-            return 1.0
-        swath_m = _COLOUR_SWATH_M * (5 if self.label.startswith("RED") else 1)
-        return swath_m / (map_scale or _USUAL_MAP_SCALE) / BROWSE_WIDTH
+            return float(self.shrunk_by)
+        return self.swath_m / (map_scale or _USUAL_MAP_SCALE) / BROWSE_WIDTH
 
 
-def map_scale_of(attrs: Mapping[str, Any], width: int) -> float:
-    """Metres per pixel of the full-size product: as stated, else by a colour strip's width.
+def map_scale_of(attrs: Mapping[str, Any], width: int) -> tuple[float, str]:
+    """Metres per pixel of the full-size product, and whether that is stated, by width or assumed.
 
     >>> map_scale_of({"reduced_by": 4}, 1012), map_scale_of({"reduced_by": 1}, 840)
-    (0.25, 0.5)
+    ((0.25, 'by width'), (0.5, 'assumed'))
     """
-    by_width = _COLOUR_SWATH_M / (width * attrs["reduced_by"])
-    fitting = (scale for scale in (0.25, 0.5, 1.0) if abs(by_width / scale - 1) < 0.02)
-    return attrs.get("map_scale") or next(fitting, _USUAL_MAP_SCALE)
+    if stated := attrs.get("map_scale"):
+        return float(stated), STATED
+    product, reduced_by = Product(attrs.get("product", "image")), attrs.get("reduced_by", 1)
+    by_width = product.swath_m / (width * reduced_by)
+    guessed = product.is_browse and reduced_by == product.reduction(None)
+    for scale in MAP_SCALES:  # the margin admits a strip that is cut down to its tiles
+        if abs(by_width / scale - 1) < 0.07 and not guessed:
+            return scale, "by width"
+    return _USUAL_MAP_SCALE, "assumed"
 
 
 def identify(file_name: str) -> tuple[str, Product]:

@@ -1,0 +1,26 @@
+"""What every training reads, made once and kept in the work folder."""
+
+from concurrent.futures import ProcessPoolExecutor
+from functools import partial
+from multiprocessing import get_context
+from pathlib import Path
+
+import drawn
+import numpy as np
+import real
+
+FOLDS = 4
+
+
+def prepared(
+    reference: Path, mosaics: Path, work: Path, count: int
+) -> tuple[np.ndarray, list[real.Observation]]:
+    """`count` drawn scenes, and the real observations."""
+    folder = work / f"material{count}"
+    if not folder.exists():
+        (unfinished := folder.with_suffix(".partial")).mkdir(parents=True, exist_ok=True)
+        with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
+            list(pool.map(partial(real.prepare, folder=unfinished), mosaics.glob("*.png")))
+            np.save(unfinished / "scenes", list(pool.map(drawn.scene, range(count), chunksize=8)))
+        unfinished.rename(folder)
+    return np.load(folder / "scenes.npy", mmap_mode="r"), real.read_observations(reference, folder)
