@@ -1,4 +1,4 @@
-"""The default job on real images: the figures of docs/accuracy.md, and overlays to look at.
+"""The default job on real images: the figures of docs/methods.md, and overlays to look at.
 
 python benchmarks/real_data.py REFERENCE_DATA TENTH_SIZE_MOSAICS WORK_FOLDER
 """

@@ -43,7 +43,7 @@ def test_the_paper_from_download_to_figures_in_small(imagenet, archive, tmp_path
         "scores_by_all": 2,
         "scores_by_region": 4,
         "scores_by_image": 8,
-        "scores_by_tile": 128,
+        "scores_by_tile": 112,  # at 2024 px wide, each picture is high enough for 2 x 7 tiles
         "scores_by_map_scale": 2,
         "scores_by_ls_from": 8,
         "classifier_by_all": 1,

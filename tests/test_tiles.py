@@ -55,7 +55,7 @@ def test_the_features_are_timms_on_a_real_tile(reference, imagenet):
     expected = json.loads(Path(__file__).with_name("timm_features.json").read_text())
     network = folder.build_network("resnet50")
     load_imagenet(network, imagenet)
-    image = np.moveaxis(Image.open(reference / "tiles" / expected["tile"]).convert("RGB"), -1, 0)
+    image = np.array(Image.open(reference / "tiles" / expected["tile"])).transpose(2, 0, 1)
     inputs = classifier.features(image, *np.ones((2, *image.shape[1:]), bool))
     ours = keras.Model(network.input, network.get_layer("features").output)(inputs[None])
     assert np.std(expected["every_16th"]) > 0.01
