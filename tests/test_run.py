@@ -3,12 +3,15 @@
 import json
 import shutil
 
+import dask
 import numpy as np
 import pytest
 import xarray as xr
 
 import p4dask
 from p4dask.sources import images as image_files
+from p4dask.store.arrays import StoredArray
+from p4dask.store.writer import Writer
 from tests.helpers import OBSID, blotch, plain, rewritten, save, scene, snapshot, write_catalog
 
 
@@ -241,3 +244,22 @@ def test_a_lost_shard_is_never_taken_for_bare_ground(survey, store):
     assert (plain(store, "b")["isodata"][1024:] == 255).all()
     with pytest.raises(p4dask.P4daskError, match="lost files"):
         p4dask.metrics(p4dask.open_survey(store)["b"])
+
+
+def test_a_shard_that_lands_after_its_step_has_failed_is_removed(tmp_path, monkeypatch):
+    image, store = save(tmp_path / "a.png", scene((300, 300))[0]), tmp_path / "store"
+    writers, raster, write = [], Writer.raster, StoredArray.__setitem__
+
+    def late(array, *args):
+        writers[0].abandon()
+        patch.setattr(Writer, "abandon", lambda writer: None)  # it has had its turn
+        write(array, *args)
+        raise p4dask.P4daskError("another task failed")
+
+    with monkeypatch.context() as patch, dask.config.set(scheduler="synchronous"):
+        patch.setattr(Writer, "raster", lambda *args: writers.append(args[0]) or raster(*args))
+        patch.setattr(StoredArray, "__setitem__", late)
+        with pytest.raises(p4dask.P4daskError):
+            p4dask.run(image, store, methods=[])
+    assert not (store / "a.zarr").exists()
+    assert p4dask.run(image, store, methods=[]).written == ["a"]

@@ -20,7 +20,7 @@ from p4dask.sources.locations import Location
 from p4dask.store import files
 from p4dask.store.arrays import StoredArray, raster_node, table_node
 from p4dask.store.claims import Claim
-from p4dask.store.manifest import COUNTS_OF, DOCUMENT, GROUP, TRUTH, Manifest, arrays_of
+from p4dask.store.manifest import COUNTS_OF, DOCUMENT, GROUP, IMAGE, TRUTH, Manifest, arrays_of
 
 _OUR_FILE = re.compile(r"(zarr\.json|c(\.\d+)*)(\.[0-9a-f]{32}\.partial)?")
 
@@ -52,7 +52,6 @@ class Writer:
 
     def __init__(self, folder: Location, manifest: Manifest, claim: Claim) -> None:
         self.folder, self.manifest, self.claim = folder, manifest, claim
-        self._groups = folder / TRUTH, folder / COUNTS_OF.rstrip("/"), folder
         self._staged: dict[str, dict[str, Any]] = {}
 
     def commit(self) -> None:
@@ -70,16 +69,17 @@ class Writer:
             self.commit()
         for layer in layers:
             for path in arrays_of(layer):
-                self._delete(self.folder / path)
+                _delete(self.folder / path)
 
     def abandon(self) -> None:
         """After a failure, free the space of unfinished layers, and of an empty observation."""
         self.claim.check()
         self.withdraw([name for name in self.manifest.pending if name not in self.manifest.layers])
         if not self.manifest.nodes:
-            for group in self._groups:
+            for group in _groups(self.folder):
                 files.remove(*_our_files(group))
                 files.remove_if_empty(group)
+            _sweep(self.folder)
 
     def raster(self, path: str, array: da.Array, attributes: dict[str, Any]) -> list[Delayed]:
         """Stage an array (..., y, x) uint8. The tasks returned write it, one per block."""
@@ -88,7 +88,7 @@ class Writer:
             raise AssertionError(f"blocks of {array.chunks[-2]} rows do not start on shards")
         self._staged[path] = raster_node(array.shape, attributes)
         target = StoredArray.at(self.folder / path, self._staged[path])
-        return per_block(_write_block, array, target, self.claim)
+        return per_block(_write_block, array, target, self.claim, self.folder)
 
     def table(
         self, path: str, values: np.ndarray, dimensions: tuple[str, ...], attributes: dict[str, Any]
@@ -113,7 +113,7 @@ class Writer:
                     files.put(self.folder / path / DOCUMENT, json.dumps(node).encode())
                     self.manifest.nodes[path] = node
         if self.folder.is_local:
-            for group in self._groups:
+            for group in _groups(self.folder):
                 _without_partials(group)
         self.manifest.layers |= layers
         self.manifest.pending = [name for name in self.manifest.pending if name not in layers]
@@ -128,12 +128,6 @@ class Writer:
                 f"{self.folder / path}: has {written} of its {expected} shards after writing. "
                 "The workers and this machine must all see the same store."
             )
-
-    def _delete(self, array: Location) -> None:
-        if (ours := _our_files(array)) and not _is_foreign(array):
-            files.remove(array / DOCUMENT)
-            files.remove(*ours)
-        files.remove_if_empty(array)
 
 
 def _our_files(folder: Location) -> list[Location]:
@@ -152,9 +146,33 @@ def _is_foreign(array: Location) -> bool:
     return document is not None and b'"fingerprint"' not in document
 
 
-def _write_block(block: np.ndarray, rows: Span, target: StoredArray, claim: Claim) -> None:
-    for shard in cut(len(rows), SHARD_ROWS):
-        claim.check()
-        target[..., rows.start + shard.start : rows.start + shard.stop, :] = block[
-            ..., shard.slice, :
-        ]
+def _groups(folder: Location) -> list[Location]:
+    return [folder / TRUTH, folder / COUNTS_OF.rstrip("/"), folder]
+
+
+def _delete(array: Location) -> None:
+    if (ours := _our_files(array)) and not _is_foreign(array):
+        files.remove(array / DOCUMENT)
+        files.remove(*ours)
+    files.remove_if_empty(array)
+
+
+def _sweep(folder: Location) -> None:
+    """Remove the shards that reached an observation after it was abandoned."""
+    for path in arrays_of(IMAGE):
+        _delete(folder / path)
+    files.remove_if_empty(folder)
+
+
+def _write_block(
+    block: np.ndarray, rows: Span, target: StoredArray, claim: Claim, folder: Location
+) -> None:
+    try:
+        for shard in cut(len(rows), SHARD_ROWS):
+            claim.check()
+            start, stop = rows.start + shard.start, rows.start + shard.stop
+            target[..., start:stop, :] = block[..., shard.slice, :]
+    finally:
+        # A running task outlives its failed step, and its shard would look like a stranger's file.
+        if files.get(folder / DOCUMENT) is None:
+            _sweep(folder)
