@@ -72,7 +72,10 @@ def dead_halves(data: Path, work: Path) -> None:
             variants["red"][..., 0][dead] = variants["all"][dead] = 0
             for (variant, pixels), kind in product(variants.items(), ("png", "jpg")):
                 Image.fromarray(pixels).save(folder / f"{number}.{side}-{kind}-{variant}.{kind}")
-    p4dask.run(folder, work / "halves_store", reduced_by=2024 / 512)
+    # The scale is stated, since half the width would suggest another.
+    names = [path.stem for path in folder.iterdir()]
+    pd.DataFrame({"obsid": names, "map_scale": 0.5}).to_csv(work / "halves.csv", index=False)
+    p4dask.run(folder, work / "halves_store", reduced_by=2024 / 512, metadata=work / "halves.csv")
     table = p4dask.metrics(work / "halves_store", "image")
     table[["strip", "format", "variant"]] = table["obsid"].str.split("-", expand=True)
     wide = table.pivot(index=["method", "format", "strip"], columns="variant", values="coverage")

@@ -76,13 +76,13 @@ def test_a_dataset_from_plain_xarray_with_any_chunks_gives_the_same(tmp_path):
 
 
 def test_nothing_is_read_before_compute(tmp_path, request):
-    image, catalog, _ = write(tmp_path, 2300, 900)
+    image, catalog, _ = write(tmp_path, 2800, 900)
     p4dask.run(image, tmp_path / "store", catalog=catalog, methods=["isodata"])
     request.getfixturevalue("no_compute")
     survey = p4dask.open_survey(tmp_path / "store")
     for observation in (p4dask.open_image(image), survey["a"]):
         result = p4dask.predict(p4dask.isodata(p4dask.rasterize(observation, catalog)))
-        assert result["cnn_probability"].chunks == ((2048, 252), (900,))
+        assert result["cnn_probability"].chunks == ((2048, 752), (900,))
         for by in ("tile", "image", "region", "all"):
             assert p4dask.score(result, by)["dice"].chunks
             assert p4dask.score(survey, by)["dice"].chunks

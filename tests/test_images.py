@@ -73,10 +73,10 @@ def test_windows_equal_a_whole_decode_and_each_is_decoded_once(tmp_path, monkeyp
     whole = p4dask.open_image(path).compute()
 
     calls, decode = [], images.jp2.decode
-    monkeypatch.setattr(images, "_WINDOW_VALUES", 1)
+    monkeypatch.setattr(images, "_MOST_VALUES", 1)
     monkeypatch.setattr(images.jp2, "decode", lambda *args: calls.append(args) or decode(*args))
     p4dask.run(path, tmp_path / "store", methods=["isodata"])
-    assert sorted(len(rows) for _, rows in calls) == [1024, 1024, 1052]
+    assert sorted(len(call[1]) for call in calls) == [1024, 1024, 1052]
     stored = p4dask.open_survey(tmp_path / "store")["a"]
     for name in whole:
         np.testing.assert_array_equal(stored[name], whole[name])

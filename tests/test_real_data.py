@@ -51,7 +51,7 @@ def test_a_dead_half_leaves_the_other_halfs_coverage(reference, tmp_path, suffix
     def coverage(pixels):
         observation = p4dask.open_image(
             save(tmp_path / f"a{suffix}", pixels), reduced_by=4048 / 512
-        )
+        ).assign_attrs(map_scale=0.25)  # or half the width would suggest another scale
         return p4dask.metrics(p4dask.predict(p4dask.isodata(observation)))["coverage"].to_numpy()
 
     pixels = np.array(Image.open(reference / "browse/ESP_021522_0930_RGB.NOMAP.browse.jpg"))

@@ -17,7 +17,15 @@ def paper_scores(reference, by):
     table = table.eval("valid_px = tp + fp + fn + tn").eval("predicted_px = tp + fp")
     columns = ["valid_px", "predicted_px", "tp", "fp", "fn", "tn", "centers", "centers_hit"]
     counted = [
-        Counted(obsid, region, 1, True, list(rows.method), rows[columns].to_numpy()[:, None], [])
+        Counted(
+            obsid,
+            region,
+            1,
+            True,
+            dict.fromkeys(rows.method, False),
+            rows[columns].to_numpy()[:, None],
+            [],
+        )
         for (obsid, region), rows in table.groupby(["obsid", "region"])
     ]
     return reduce_counts(counted, by).compute()
@@ -99,9 +107,9 @@ def test_no_truth_gives_blanks_and_an_empty_one_gives_undefined_ratios(tmp_path)
     lines = as_csv(p4dask.metrics(tmp_path / "store", "image")).splitlines()
     assert lines == [
         "obsid,method,valid_px,predicted_px,coverage,tp,fp,fn,tn,recall,precision,specificity,"
-        "balanced_accuracy,dice,jaccard,log_area_ratio,center_overlap,reduced_by,region",
-        "bare,isodata,544320,0,0.0,0,0,0,544320,,,1.0,,,,,,1.0,",
-        "unseen,isodata,544320,0,0.0,,,,,,,,,,,,,1.0,",
+        "balanced_accuracy,dice,jaccard,log_area_ratio,center_overlap,reduced_by,region,trained_on",
+        "bare,isodata,544320,0,0.0,0,0,0,544320,,,1.0,,,,,,1.0,,0",
+        "unseen,isodata,544320,0,0.0,,,,,,,,,,,,,1.0,,0",
     ]
     assert list(p4dask.metrics(tmp_path / "store", "tile").tile_id) == ["T1", "unseen_1_1"]
 
