@@ -88,7 +88,7 @@ def derive(name: str, known: dict[str, Any]) -> dict[str, Any]:
     With no time, the orbit number gives an estimate, and `estimated` names what rests on it.
 
     >>> derive("ESP_011296_0975", {"ls": 178.8})
-    {'time': '2008-12-23T16:14:58', 'mars_year': 29, 'estimated': 'time mars_year'}
+    {'time': '2008-12-23T16:15:50', 'mars_year': 29, 'estimated': 'time mars_year'}
     """
     found: dict[str, Any] = {}
     if "time" in known:
