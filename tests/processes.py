@@ -80,7 +80,7 @@ class Stage:
         """Its standard error, once it has ended with this status and without a traceback."""
         process.wait(400)
         text = process.log.read_text()
-        assert process.returncode == status, text
+        assert process.returncode == status, (process.returncode, text)
         assert "Traceback" not in text, text
         return text
 

@@ -100,7 +100,9 @@ def test_jobs_are_replaced_at_their_walltime(stage, slurm, tmp_path, ending, ext
         "--workers",
         1,
     ]
-    process = slurm.start(*arguments, walltime="00:01:00", worker_extra_args=extra)
+    process = slurm.start(
+        *arguments, walltime="00:01:00" if extra else "00:02:00", worker_extra_args=extra
+    )
     worker = stage.paused_worker(process)
     until(lambda: not is_alive(worker))
     stage.cue()

@@ -1,9 +1,11 @@
 """A cluster of SLURM or PBS jobs, set by dask-jobqueue's own configuration."""
 
+import importlib
 import logging
 import math
 import os
 import shutil
+import signal
 import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
@@ -12,7 +14,6 @@ from pathlib import Path
 from typing import Any
 
 import dask
-import dask_jobqueue
 from dask.utils import parse_bytes
 from distributed import Client, Security
 
@@ -22,6 +23,11 @@ from p4dask.clusters.needs import Needs
 from p4dask.clusters.queues import walltime_seconds
 from p4dask.errors import P4daskError, describe
 from p4dask.settings import setting
+
+# On import, dask-jobqueue makes Ctrl-C end the process silently, with the status of a success.
+_on_interrupt = signal.getsignal(signal.SIGINT)
+dask_jobqueue = importlib.import_module("dask_jobqueue")
+signal.signal(signal.SIGINT, _on_interrupt)
 
 _CLUSTERS: dict[str, Any] = {"slurm": dask_jobqueue.SLURMCluster, "pbs": dask_jobqueue.PBSCluster}
 _ROLES = ("scheduler", "client", "worker")
@@ -90,10 +96,11 @@ def batch_cluster(kind: str, workers: int | None, needs: Needs) -> Iterator[Crew
 def _job_options(size: Shape, config: dict[str, Any]) -> dict[str, Any]:
     arguments = ["--nthreads", "1", "--no-dashboard", "--dashboard-address", DASHBOARD]
     if size.walltime < math.inf:
-        # Time to start up, and to hand results over. Staggered, so that others are there for them.
-        margin = min(max(size.walltime / 5, 24), 300)
+        # Time to start up, to wait 30 s for a running task, and to hand results over. Staggered, so
+        # that others are there for them.
+        margin = min(max(size.walltime / 5, 60), 300, size.walltime / 2)
         arguments += ["--lifetime", f"{size.walltime - margin:.0f}s"]
-        arguments += ["--lifetime-stagger", f"{margin / 4:.0f}s"]
+        arguments += ["--lifetime-stagger", f"{margin / 8:.0f}s"]
     exports = [
         f"export DASK_{key.upper().replace('.', '__')}={value}"
         for key, value in WORKER_CONFIG.items()
