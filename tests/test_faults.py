@@ -6,6 +6,8 @@ import signal
 import subprocess
 import threading
 from contextlib import suppress
+from functools import partial
+from itertools import count
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -220,6 +222,57 @@ def test_a_stalled_run_that_wakes_after_a_takeover_spoils_nothing(stage, given, 
     os.killpg(stalled.pid, signal.SIGCONT)
     assert "another took over" in stage.finish(stalled, 1)
     assert_same(store, given.store)
+
+
+def test_a_run_may_stall_after_any_write_and_wake_too_late(tmp_path, monkeypatch):
+    images, catalog = write_survey(tmp_path, {"a": (650, 840)}, ".tif")
+    put, writes_left = files.put, 0
+
+    def run(store, lapse):
+        with dask.config.set({"p4dask.claim-lapse": lapse}):
+            p4dask.run(images, store, catalog=catalog, methods=["isodata"], progress=False)
+
+    def put_and_stall(file, data):
+        nonlocal writes_left
+        put(file, data)
+        writes_left -= ".zarr/" in file.url
+        if writes_left == 0 and ".zarr/" in file.url:
+            run(store, "0.05s")
+
+    run(tmp_path / "undisturbed", "1h")
+    monkeypatch.setattr(files, "put", put_and_stall)
+    for stall_after in count(1):
+        store, writes_left = tmp_path / str(stall_after), stall_after
+        with suppress(p4dask.P4daskError):
+            run(store, "1h")
+        assert_same(store, tmp_path / "undisturbed")
+        if writes_left > 0:
+            break
+    assert stall_after > 15
+
+
+def test_a_late_heartbeat_does_not_bring_a_lost_claim_back(store, monkeypatch):
+    put, (stalled, wake, woken) = files.put, (threading.Event() for _ in range(3))
+    main = threading.current_thread()
+
+    def slow_first_beat(file, data):
+        if late := threading.current_thread() is not main and not stalled.is_set():
+            stalled.set()
+            wake.wait(60)
+        put(file, data)
+        if late:
+            woken.set()
+
+    monkeypatch.setattr(files, "put", slow_first_beat)
+    taking = partial(claim, Location.of(store), "a", threading.Event())
+    with dask.config.set({"p4dask.claim-lapse": "0.2s"}), taking() as first:
+        assert stalled.wait(60)
+        with taking():
+            pass
+        wake.set()
+        assert woken.wait(60)
+        with pytest.raises(p4dask.P4daskError, match="is not this run's claim"):
+            first.check()
 
 
 def test_a_task_that_was_started_again_voids_its_first_attempt(store):

@@ -1,8 +1,9 @@
 """One writer per observation, on storage that offers nothing but exclusive create.
 
-A claim is a file `<name>.<generation>`, which its holder rewrites every few seconds. One that has
-not changed for a while, by the waiter's own clock, has lapsed, and whoever creates the next
-generation takes over. No two machines' clocks are compared.
+A claim is a file `<name>.<generation>`, whose holder rewrites `<name>.beat` every few seconds. When
+neither has changed for a while, by the waiter's own clock, it has lapsed, and whoever creates the
+next generation takes over. No two machines' clocks are compared. The beat has a file of its own,
+since a late one would otherwise bring a lost claim back.
 """
 
 import logging
@@ -85,7 +86,7 @@ def claim(store: Location, name: str, stop: threading.Event) -> Iterator[Claim]:
         while not released.wait(lapse / 10):
             with suppress(P4daskError):  # a lost claim shows at the next write
                 held.check()
-                files.put(held.file, f"{held.token} {time.monotonic()}".encode())
+                files.put(_beat(held.folder, name), uuid.uuid4().hex.encode())
 
     heartbeat = threading.Thread(target=renew, daemon=True)
     heartbeat.start()
@@ -95,17 +96,18 @@ def claim(store: Location, name: str, stop: threading.Event) -> Iterator[Claim]:
         released.set()
         heartbeat.join()
         with suppress(P4daskError):  # left in place, it lapses
+            files.remove(_beat(held.folder, name))
             held.check()
             files.remove(held.turn_file, held.file)
 
 
 def _acquire(folder: Location, name: str, lapse: float, stop: threading.Event) -> Claim:
-    watched: dict[int, bytes | None] = {}
+    watched: object = None
     since, announced = time.monotonic(), False
     while True:
         current = _contents(folder, name)
-        if current != watched:
-            watched, since = current, time.monotonic()
+        if (signs := (current, files.get(_beat(folder, name)))) != watched:
+            watched, since = signs, time.monotonic()
         if not current or time.monotonic() - since >= lapse:
             held = Claim(folder, name, max(current, default=-1) + 1, uuid.uuid4().hex)
             if _take(held, current):
@@ -123,7 +125,7 @@ def _take(held: Claim, lapsed: dict[int, bytes | None]) -> bool:
     won = False
     try:
         files.put(held.file, held.token.encode())
-        # Since we looked, a slow holder may have woken, or a newcomer begun again from zero.
+        # Since we looked, a newcomer may have begun again from zero.
         others = _contents(held.folder, held.name)
         others.pop(held.generation, None)
         won = others.items() <= lapsed.items()
@@ -133,6 +135,10 @@ def _take(held: Claim, lapsed: dict[int, bytes | None]) -> bool:
         if not won:
             files.remove(held.file)
     return won
+
+
+def _beat(folder: Location, name: str) -> Location:
+    return folder / f"{name}.beat"
 
 
 def _listed(folder: Location) -> Iterator[tuple[str, int, Location]]:

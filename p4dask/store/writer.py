@@ -1,12 +1,14 @@
 """Writing an observation so that each layer is whole or absent, whenever the writer dies.
 
 The order is: commit without the layer and its dependants; delete their arrays, `zarr.json` first;
-write every shard, then each array's `zarr.json`; commit. It needs no rename.
+write every shard, then each array's `zarr.json`; commit. It needs no rename. A writer may stall
+anywhere and wake after another has taken over, so it checks its claim before every single change.
 """
 
 import json
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
+from contextlib import suppress
 from typing import Any
 
 import dask.array as da
@@ -19,7 +21,7 @@ from p4dask.lazy.blocks import per_block, rows_of
 from p4dask.sources.locations import Location
 from p4dask.store import files
 from p4dask.store.arrays import StoredArray, raster_node, table_node
-from p4dask.store.claims import Claim
+from p4dask.store.claims import Claim, ClaimLost
 from p4dask.store.manifest import COUNTS_OF, DOCUMENT, GROUP, IMAGE, TRUTH, Manifest, arrays_of
 
 _OUR_FILE = re.compile(r"(zarr\.json|c(\.\d+)*)(\.[0-9a-f]{32}\.partial)?")
@@ -55,8 +57,7 @@ class Writer:
         self._staged: dict[str, dict[str, Any]] = {}
 
     def commit(self) -> None:
-        self.claim.check()
-        files.put(self.folder / DOCUMENT, self.manifest.to_json())
+        self._put(self.folder / DOCUMENT, self.manifest.to_json())
 
     def withdraw(self, layers: list[str]) -> None:
         """Take layers out of the manifest, commit that, and then delete what they had."""
@@ -69,7 +70,7 @@ class Writer:
             self.commit()
         for layer in layers:
             for path in arrays_of(layer):
-                _delete(self.folder / path)
+                _delete(self.folder / path, self.claim.check)
 
     def abandon(self) -> None:
         """After a failure, free the space of unfinished layers, and of an empty observation."""
@@ -77,7 +78,7 @@ class Writer:
         self.withdraw([name for name in self.manifest.pending if name not in self.manifest.layers])
         if not self.manifest.nodes:
             for group in _groups(self.folder):
-                files.remove(*_our_files(group))
+                _remove(_our_files(group), self.claim.check)
                 files.remove_if_empty(group)
             _sweep(self.folder)
 
@@ -94,15 +95,14 @@ class Writer:
         self, path: str, values: np.ndarray, dimensions: tuple[str, ...], attributes: dict[str, Any]
     ) -> None:
         """Stage and write a small array of a subgroup."""
-        self.claim.check()
         self._staged[path] = table_node(values, dimensions, attributes)
-        files.put(self.folder / path.partition("/")[0] / DOCUMENT, json.dumps(GROUP).encode())
+        self._put(self.folder / path.partition("/")[0] / DOCUMENT, json.dumps(GROUP).encode())
         if values.size:
+            self.claim.check()
             StoredArray.at(self.folder / path, self._staged[path])[...] = values
 
     def publish(self, layers: dict[str, dict[str, Any]]) -> None:
         """Commit the staged arrays as these layers, each with its fingerprint and details."""
-        self.claim.check()
         for layer, details in layers.items():
             for path in arrays_of(layer):
                 if node := self._staged.pop(path, None):
@@ -110,19 +110,30 @@ class Writer:
                     node["attributes"] = node["attributes"] | {
                         "fingerprint": details["fingerprint"]
                     }
-                    files.put(self.folder / path / DOCUMENT, json.dumps(node).encode())
+                    self._put(self.folder / path / DOCUMENT, json.dumps(node).encode())
                     self.manifest.nodes[path] = node
         if self.folder.is_local:
             for group in _groups(self.folder):
-                _without_partials(group)
+                self._without_partials(group)
         self.manifest.layers |= layers
         self.manifest.pending = [name for name in self.manifest.pending if name not in layers]
         self.commit()
 
+    def _put(self, file: Location, data: bytes) -> None:
+        self.claim.check()
+        files.put(file, data)
+
+    def _without_partials(self, folder: Location) -> list[Location]:
+        """Our whole files in a folder, after removing what killed writers left half-written."""
+        ours = _our_files(folder)
+        _remove([file for file in ours if file.name.endswith(files.PARTIAL)], self.claim.check)
+        return [file for file in ours if not file.name.endswith(files.PARTIAL)]
+
     def _check_complete(self, path: str, node: dict[str, Any]) -> None:
         grid = zip(node["shape"], node["chunk_grid"]["configuration"]["chunk_shape"], strict=True)
         expected = np.prod([-(-length // step) for length, step in grid])
-        written = len(_without_partials(self.folder / path))
+        written = len(self._without_partials(self.folder / path))
+        self.claim.check()
         if written != expected:
             raise P4daskError(
                 f"{self.folder / path}: has {written} of its {expected} shards after writing. "
@@ -134,11 +145,10 @@ def _our_files(folder: Location) -> list[Location]:
     return [file for file in folder.children()[0] if _OUR_FILE.fullmatch(file.name)]
 
 
-def _without_partials(folder: Location) -> list[Location]:
-    """Our whole files in a folder, after removing what killed writers left half-written."""
-    ours = _our_files(folder)
-    files.remove(*(file for file in ours if file.name.endswith(files.PARTIAL)))
-    return [file for file in ours if not file.name.endswith(files.PARTIAL)]
+def _remove(doomed: list[Location], check: Callable[[], None]) -> None:
+    for file in sorted(doomed, key=lambda file: file.name != DOCUMENT):
+        check()
+        files.remove(file)
 
 
 def _is_foreign(array: Location) -> bool:
@@ -150,18 +160,24 @@ def _groups(folder: Location) -> list[Location]:
     return [folder / TRUTH, folder / COUNTS_OF.rstrip("/"), folder]
 
 
-def _delete(array: Location) -> None:
+def _delete(array: Location, check: Callable[[], None]) -> None:
     if (ours := _our_files(array)) and not _is_foreign(array):
-        files.remove(array / DOCUMENT)
-        files.remove(*ours)
+        _remove(ours, check)
     files.remove_if_empty(array)
 
 
 def _sweep(folder: Location) -> None:
-    """Remove the shards that reached an observation after it was abandoned."""
-    for path in arrays_of(IMAGE):
-        _delete(folder / path)
-    files.remove_if_empty(folder)
+    """Remove the shards that reached an observation after it was abandoned, while it still is."""
+
+    def check() -> None:
+        if files.get(folder / DOCUMENT) is not None:
+            raise ClaimLost(f"{folder}: is in use.")
+
+    with suppress(ClaimLost):
+        check()
+        for path in arrays_of(IMAGE):
+            _delete(folder / path, check)
+        files.remove_if_empty(folder)
 
 
 def _write_block(
@@ -174,5 +190,4 @@ def _write_block(
             target[..., start:stop, :] = block[..., shard.slice, :]
     finally:
         # A running task outlives its failed step, and its shard would look like a stranger's file.
-        if files.get(folder / DOCUMENT) is None:
-            _sweep(folder)
+        _sweep(folder)
