@@ -22,8 +22,8 @@ STRIP_REGIONS = {SLOPED: "Inca_City", "ESP_021522_0930": "Oswego_Edge"}
 
 
 class Folds:
-    def __init__(self, models: Path, work: Path) -> None:
-        self.work = work
+    def __init__(self, models: Path, work: Path, *beside: str) -> None:
+        self.work, self.beside = work, beside
         self.seen = {
             path.parent: {each["region"] for each in observations_of(read_model(path.parent))}
             for path in sorted(models.glob("fold*/model.json"))
@@ -36,7 +36,7 @@ class Folds:
             model = next(model for model, seen in self.seen.items() if region not in seen)
             groups.setdefault(model, []).append(image)
         for model, images in groups.items():
-            methods = ["isodata", f"held_out={model}"]
+            methods = [*self.beside, f"held_out={model}"]
             p4dask.run(images, self.work / store, methods=methods, progress=False, **options)
         return p4dask.open_survey(self.work / store)
 
@@ -119,7 +119,7 @@ def main() -> None:
     for name in ("data", "mosaics", "models", "work"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
-    folds = Folds(args.models, args.work)
+    folds = Folds(args.models, args.work, "isodata")
     with local_cluster():
         labelled_tiles(args.data, folds)
         browse_strips(args.data, folds)

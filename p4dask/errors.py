@@ -35,6 +35,15 @@ def printable(text: str) -> str:
     return re.sub(r"[\x00-\x1f\x7f-\x9f]", " ", text)
 
 
+def some_of(names: list[str]) -> str:
+    """A list, cut short for a message.
+
+    >>> some_of(list("abcde"))
+    'a, b, c and 2 more'
+    """
+    return ", ".join(names[:3]) + (f" and {len(names) - 3} more" if names[3:] else "")
+
+
 def secrets_in(url: str) -> list[str]:
     """The pieces of a URL's password and query that are long enough to be a secret."""
     hidden = [match[0].partition(":")[2] for match in _USER.finditer(url)]

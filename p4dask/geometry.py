@@ -36,6 +36,9 @@ class Span:
         """Grown by `halo` each way, but not past an axis of `length`."""
         return Span(max(self.start - halo, 0), min(self.stop + halo, length))
 
+    def meets(self, other: "Span") -> bool:
+        return self.start < other.stop and other.start < self.stop
+
     def shared_with(self, other: "Span") -> "Span":
         """The pixels of both, which must overlap."""
         return Span(max(self.start, other.start), min(self.stop, other.stop))

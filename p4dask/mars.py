@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterable
 from datetime import datetime, timedelta
+from typing import Any
 
 RADIUS_KM = 3376.2  # at the poles
 
@@ -98,6 +99,21 @@ def season(time: datetime) -> tuple[int, float]:
         angle += amplitude * math.cos(math.radians(0.985626 * days / period + phase))
     years, ls = divmod(angle, 360)
     return _YEAR_AT_J2000 + int(years), ls
+
+
+def is_in_season(ls: Any, start: float, end: float) -> Any:
+    """Whether Ls, a number or an array, lies in a range that may pass through 0."""
+    return (ls >= start) & (ls <= end) if start <= end else (ls >= start) | (ls <= end)
+
+
+def mean_solar_time(time: datetime, longitude: float) -> float:
+    """Local mean solar time, in hours of 24 to the sol, at a time in UTC and an east longitude.
+
+    >>> round(mean_solar_time(datetime(2000, 1, 6), 0), 3)  # NASA's Mars24 has 23.994
+    23.995
+    """
+    sols = ((time + _TT_MINUS_UTC - _J2000) / timedelta(days=1) - 4.5) / 1.0274912517 - 0.0009626
+    return (24 * sols + longitude / 15) % 24
 
 
 def time_of_orbit(orbit: int) -> datetime | None:

@@ -7,6 +7,8 @@ from types import SimpleNamespace
 
 import dask
 import fsspec
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 
@@ -116,3 +118,29 @@ def imagenet():
         return classifier.pretrained_weights()
     except p4dask.P4daskError:
         pytest.skip(f"{classifier.PRETRAINED} cannot be downloaded from Hugging Face")
+
+
+@pytest.fixture(scope="session")
+def mosaics(reference, tmp_path_factory):
+    """The real observations at a tenth of full size, stitched by the tool that comes with them."""
+    folder, tool = tmp_path_factory.mktemp("tenth"), reference.parent / "tools/build_tenth.py"
+    if not tool.exists():
+        pytest.skip(f"no {tool}")
+    subprocess.run([sys.executable, tool, folder], check=True, capture_output=True)
+    return folder
+
+
+@pytest.fixture(scope="session")
+def awkward(tmp_path_factory):
+    """A store whose regions would be code or a path anywhere careless."""
+    folder, regions = tmp_path_factory.mktemp("awkward"), helpers.AWKWARD_NAMES
+    pixels, markings = helpers.scene((1300, 1012), radius=24)
+    dead = pixels * (np.arange(1012) < 506)[:, None].astype(np.uint8)
+    for name, image in {"a": pixels, "b": dead, "=c": pixels[..., 0]}.items():
+        helpers.save(folder / f"images/{name}.png", image, compress_level=1)
+    place = {"latitude": [-85.13, -85.2, None], "longitude": [180.7, 181, None]}
+    rows = {"obsid": ["a", "b", "=c"], "roi_name": regions, "ls": [200, 95.5, 1e2]} | place
+    pd.DataFrame(rows).assign(mars_year=29, north_azimuth=120).to_csv(folder / "rows.csv")
+    catalog = helpers.write_catalog(folder / "catalog", {"a": markings})
+    p4dask.run(folder / "images", folder / "store", catalog=catalog, metadata=folder / "rows.csv")
+    return folder / "store"

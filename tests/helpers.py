@@ -17,6 +17,7 @@ from p4dask.sources.jp2 import load_glymur
 
 OBSID = "ESP_011296_0975"
 COMMAND = [sys.executable, "-m", "p4dask"]
+AWKWARD_NAMES = ["<script>alert(1)</script>", "=1+1", "../x"]
 
 
 def scene(shape, seed=0, radius=14, extra=()):

@@ -1,7 +1,5 @@
 """Real images, at the sizes that the reference data has them."""
 
-import subprocess
-import sys
 
 import numpy as np
 import pandas as pd
@@ -30,13 +28,11 @@ def test_the_cnn_leaves_bare_ground_and_a_dark_slope_unmarked(reference):
     assert sloped[350:850, :450].mean() < 0.02 < sloped[60:300].mean()
 
 
-def test_isodata_matches_the_papers_envi_areas(reference, tmp_path):
-    builder = reference.parent / "tools" / "build_tenth.py"
-    subprocess.run([sys.executable, builder, tmp_path / "images"], check=True)
+def test_isodata_matches_the_papers_envi_areas(reference, mosaics):
     paper = pd.read_csv(reference / "tenth/observations.csv", index_col=0).query(
         "tile_share >= 0.9"
     )
-    images = [tmp_path / "images" / f"{obsid}.png" for obsid in paper.index]
+    images = [mosaics / f"{obsid}.png" for obsid in paper.index]
     layers = [p4dask.isodata(p4dask.open_image(image, reduced_by=10)) for image in images]
     ours = p4dask.metrics(layers, "image").set_index("obsid")
     log_ratio = np.log(100 * ours["predicted_px"] / paper["paper_isodata_px"])

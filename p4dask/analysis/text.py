@@ -6,6 +6,8 @@ from p4dask.errors import printable
 from p4dask.sources.locations import Location, Where
 from p4dask.store import files
 
+_IN_TENTHS = ("angle", "azimuth", "spread", "median_error", "_m", "_m2", "length_px", "per_km2")
+
 
 def as_csv(table: pd.DataFrame) -> str:
     """CSV, with a quote mark before any text that a spreadsheet would run as a formula."""
@@ -29,7 +31,8 @@ def as_table(table: pd.DataFrame) -> str:
     for name, values in table.items():
         numeric = pd.api.types.is_numeric_dtype(values)
         style = "{:.4f}" if values.dtype.kind == "f" else "{}"
-        style = "{:.4g}" if name in ("reduced_by", "ls") else style
+        style = "{:.4g}" if name in ("reduced_by", "ls", "binning") else style
+        style = "{:.1f}" if numeric and str(name).endswith(_IN_TENTHS) else style
         cells = [str(name), *("" if pd.isna(v) else printable(style.format(v)) for v in values)]
         width = max(map(len, cells))
         columns.append([cell.rjust(width) if numeric else cell.ljust(width) for cell in cells])

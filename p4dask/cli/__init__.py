@@ -7,7 +7,7 @@ from types import FrameType
 
 import click
 
-from p4dask.cli import fetch, learn, survey
+from p4dask.cli import coverage, deposits, fetch, learn, share, survey
 from p4dask.cli.output import StderrHandler, exit_if_failed, log
 from p4dask.errors import P4daskError, describe
 
@@ -15,6 +15,7 @@ from p4dask.errors import P4daskError, describe
 @click.group(
     commands=[
         *(survey.demo, fetch.fetch, survey.run, survey.metrics, survey.status),
+        *(deposits.deposits, deposits.wind, coverage.coverage, share.report, share.export),
         *(learn.train, learn.crossval, learn.triage, learn.evaluate),
     ],
     context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},

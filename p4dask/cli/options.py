@@ -2,6 +2,7 @@
 
 import functools
 from collections.abc import Callable
+from pathlib import Path
 from typing import Any
 
 import click
@@ -9,6 +10,32 @@ import click
 table_format = click.option(
     "--format", "form", type=click.Choice(["table", "csv"]), default="table", show_default=True
 )
+method = click.option(
+    "--method",
+    metavar="LAYER",
+    help="A layer of the store, or catalog for the volunteers' markings.  [default: cnn]",
+)
+exclude = click.option(
+    "--exclude", metavar="FILE", help="A table of observations to drop: obsid, and reason."
+)
+
+
+def selection(command: Callable[..., None]) -> Callable[..., None]:
+    """Add `regions` and `mars_years`."""
+    only: Any = {"multiple": True, "help": "Only this one; repeat for more."}
+    command = click.option("--mars-year", "mars_years", type=int, metavar="N", **only)(command)
+    return click.option("--region", "regions", metavar="NAME", **only)(command)
+
+
+class LocalPath(click.ParamType):
+    """A place on disk, for output that cannot go to a URL."""
+
+    name = "path"
+
+    def convert(self, value: Any, param: Any, ctx: Any) -> Path:
+        if "://" in str(value):
+            self.fail("it must be a path on disk, not a URL.", param, ctx)
+        return Path(value).expanduser()
 
 
 def placement(command: Callable[..., None]) -> Callable[..., None]:

@@ -66,8 +66,7 @@ def search(
     if years:
         found = found[found["mars_year"].isin(years)]
     if ls:
-        after, before = found["ls"] >= ls[0], found["ls"] <= ls[1]
-        found = found[after & before if ls[0] <= ls[1] else after | before]
+        found = found[mars.is_in_season(found["ls"], *ls)]
     return found.sort_values("time", ignore_index=True)
 
 

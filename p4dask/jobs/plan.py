@@ -138,6 +138,7 @@ def method_details(basis: str, model: Model | None, attrs: Details, width: int) 
         "fingerprint": fingerprint(REVISIONS["network"], basis, model.identity, view),
         "basis": basis,
         "model": model.location,
+        "model_fingerprint": fingerprint(model.identity)[:12],
         "trained_on": model.trained_on,
     }
 

@@ -1,7 +1,6 @@
 """Finding a run's work, and refusing what cannot be done, before any cluster is started."""
 
 import logging
-import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -16,6 +15,7 @@ from p4dask.jobs.costs import Cost
 from p4dask.jobs.plan import make_plan, with_label
 from p4dask.jobs.requests import Order, Request, gather
 from p4dask.sources.locations import Location
+from p4dask.store.outputs import check_room
 
 log = logging.getLogger(__name__)
 
@@ -65,13 +65,7 @@ class Job:
         need = sum(work.cost.store_bytes for work in self.work)
         if not self.store.is_local:
             return f"about {format_bytes(need)}"
-        place = Path(self.store.url)
-        free = shutil.disk_usage(next(filter(Path.exists, [place, *place.parents]))).free
-        if need > free:
-            raise P4daskError(
-                f"{self.store}: the run needs about {format_bytes(need)} of disk space, and "
-                f"{format_bytes(free)} is free. Make room, or run fewer observations."
-            )
+        free = check_room(Path(self.store.url), need)
         return f"about {format_bytes(need)}, of {format_bytes(free)} free"
 
 

@@ -31,16 +31,16 @@ def envelopes(markings: np.ndarray) -> np.ndarray:
     return shapely.box(x - reach, y - reach, x + reach, y + reach)
 
 
-def outlines(markings: np.ndarray) -> np.ndarray:
-    """(n,) convex Shapely polygons, within `TOLERANCE_PX` of the true shapes."""
+def outlines(markings: np.ndarray, tolerance: float = TOLERANCE_PX) -> np.ndarray:
+    """(n,) convex Shapely polygons, within `tolerance` pixels of the true shapes."""
     polygons = np.empty(len(markings), dtype=object)
     for i, (x, y, angle, distance, spread, radius_1, radius_2) in enumerate(markings):
         if np.isnan(distance):
-            turn = _arc(2 * np.pi, max(radius_1, radius_2))
+            turn = _arc(2 * np.pi, max(radius_1, radius_2) / tolerance)
             ring = radius_1 * np.cos(turn) + 1j * radius_2 * np.sin(turn)
         else:
             along, radius = _cone(distance, spread)
-            ring = np.append(0, along - 1j * radius * np.exp(1j * _arc(np.pi, radius)))
+            ring = np.append(0, along - 1j * radius * np.exp(1j * _arc(np.pi, radius / tolerance)))
         ring = complex(x, y) + ring * np.exp(1j * np.radians(angle))
         polygons[i] = shapely.polygons(np.column_stack([ring.real, ring.imag]))
     return polygons
@@ -57,6 +57,6 @@ def _cone(distance: np.ndarray, spread: np.ndarray) -> tuple[np.ndarray, np.ndar
 
 
 def _arc(sweep: float, radius: float | np.ndarray) -> np.ndarray:
-    # A chord over an angle a lies at most radius * a**2 / 8 inside its arc.
-    chords = int(np.ceil(sweep * np.sqrt(radius / (8 * TOLERANCE_PX))))
+    # A chord over an angle a lies at most radius * a**2 / 8 inside its arc: here, one unit.
+    chords = int(np.ceil(sweep * np.sqrt(radius / 8)))
     return np.linspace(0, sweep, max(chords, 8) + 1)

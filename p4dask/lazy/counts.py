@@ -42,14 +42,18 @@ def count(
     return da.stack([da.from_delayed(part, shape, np.int64) for part in parts]).sum(axis=0)
 
 
-def _count_block(
-    masks: np.ndarray, rows: Span, methods: int, boxes: np.ndarray, centres: np.ndarray
-) -> np.ndarray:
+def check_mask(masks: np.ndarray) -> None:
     if masks.max() > 1:
         raise P4daskError(
             "A mask holds values other than 0 and 1. If it is from a store, it was being "
             "rewritten, or has lost files: open the store again."
         )
+
+
+def _count_block(
+    masks: np.ndarray, rows: Span, methods: int, boxes: np.ndarray, centres: np.ndarray
+) -> np.ndarray:
+    check_mask(masks)
     truth = (masks[-2], masks[-1]) if len(masks) > 1 + methods else None
     layers = masks[1 : 1 + methods]
     return np.stack([count_boxes(m, masks[0], truth, rows, boxes, centres) for m in layers])

@@ -54,7 +54,7 @@ def isodata(
         raise P4daskError(
             "ISODATA needs 2 to 256 classes, an iteration or more, and smallest_px up to 1,000,000."
         )
-    planes, red = _planes(observation)
+    planes, red = planes_of(observation)
     counts = per_block(_histogram, planes, red)
     while len(counts) > 1:
         merge = dask.delayed(clustering.merge, pure=True)
@@ -64,7 +64,7 @@ def isodata(
     smallest = reduced_area(smallest_px, observation.attrs.get("reduced_by", 1))
     mask = map_with_halo(
         _isodata,
-        _after(means, planes, observation),
+        read_after(means, planes, observation),
         regions.halo(smallest),
         outputs=1,
         red=red,
@@ -110,12 +110,12 @@ def doubt_about(scale: dict[str, Any]) -> str | None:
 
 def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array]:
     """The mask, and the probability in `PROBABILITY_STEPS`: each (y, x) uint8."""
-    planes, red = _planes(observation)
+    planes, red = planes_of(observation)
     bands, means = len(network_bands(observation)), band_means(observation)
     view = model.view(observation.attrs, observation.sizes["x"])
     both = map_with_halo(
         _predict,
-        _after(means, planes, observation),
+        read_after(means, planes, observation),
         model.stored_halo(view),
         outputs=2,
         red=red,
@@ -129,13 +129,13 @@ def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array
 
 def network_bands(observation: xr.Dataset) -> list[int]:
     """The bands that networks see: red, then blue-green and blue, which an IRB product lacks."""
-    planes, red = _planes(observation)
+    planes, red = planes_of(observation)
     return list(range(len(planes) - 2)) if red == 0 else [red]
 
 
 def band_means(observation: xr.Dataset) -> Delayed:
     """Each band's mean where it has data, red first."""
-    return dask.delayed(_band_means, pure=True)(per_block(_band_sums, *_planes(observation)))
+    return dask.delayed(_band_means, pure=True)(per_block(_band_sums, *planes_of(observation)))
 
 
 def as_probability(levels: da.Array) -> da.Array:
@@ -144,7 +144,7 @@ def as_probability(levels: da.Array) -> da.Array:
     return levels.map_blocks(table.__getitem__, meta=np.empty((0, 0), np.float32))
 
 
-def _planes(observation: xr.Dataset) -> tuple[da.Array, int]:
+def planes_of(observation: xr.Dataset) -> tuple[da.Array, int]:
     """The bands, `valid` and `colour` as one array, and which band is red."""
     require(observation, "image", "valid", "colour")
     image = observation["image"]
@@ -155,7 +155,7 @@ def _planes(observation: xr.Dataset) -> tuple[da.Array, int]:
     return planes, bands.index("red")
 
 
-def _after(measure: Delayed, planes: da.Array, observation: xr.Dataset) -> da.Array:
+def read_after(measure: Any, planes: da.Array, observation: xr.Dataset) -> da.Array:
     """The planes for the second pass, read again from a store rather than held since the first.
 
     Pixels that come straight from a file are held, since decoding costs far more than memory.
@@ -164,7 +164,8 @@ def _after(measure: Delayed, planes: da.Array, observation: xr.Dataset) -> da.Ar
     return bind(planes, measure) if stored and planes.npartitions > 1 else planes
 
 
-def _split(block: np.ndarray, red: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def split(block: np.ndarray, red: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """A block of `planes_of` as its bands, red first, `valid` and `colour`."""
     image = np.roll(block[:-2], -red, axis=0) if red else block[:-2]
     return np.ascontiguousarray(image), block[-2], block[-1]
 
@@ -172,7 +173,7 @@ def _split(block: np.ndarray, red: int) -> tuple[np.ndarray, np.ndarray, np.ndar
 def _histogram(block: np.ndarray, rows: Span, red: int) -> "Histogram":
     from p4dask.kernels.clustering import histogram
 
-    return histogram(*_split(block, red))
+    return histogram(*split(block, red))
 
 
 def _isodata(
@@ -181,13 +182,13 @@ def _isodata(
     from p4dask.kernels.clustering import darkest_class
     from p4dask.kernels.regions import remove_small
 
-    mask = remove_small(darkest_class(*_split(block, red), means), smallest)
+    mask = remove_small(darkest_class(*split(block, red), means), smallest)
     return mask[None, core.within(rows).slice]
 
 
 def _band_sums(block: np.ndarray, rows: Span, red: int) -> np.ndarray:
     """(band, 2) int64: the sum and the number of each band's values that are data."""
-    image, valid, colour = _split(block, red)
+    image, valid, colour = split(block, red)
     masks = [valid == 1, *[colour == 1] * (len(image) - 1)]
     pairs = zip(image, masks, strict=True)
     return np.array([((band * mask).sum(), mask.sum()) for band, mask in pairs], np.int64)
@@ -209,7 +210,7 @@ def _predict(
     view: View,
 ) -> np.ndarray:
     load_on_worker(model)
-    image, valid, colour = _split(block, red)
+    image, valid, colour = split(block, red)
     chance = inference.probability(
         model, view, image[:bands], valid, colour, means[:bands], rows, core
     )

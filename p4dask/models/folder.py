@@ -223,12 +223,11 @@ def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def build_network(architecture: str) -> "keras.Model":
-    """An untrained `"cnn"`, `"hrnet"` or `"resnet50"`."""
-    from p4dask.models import networks, resnet
+    """An untrained `"cnn"`, `"hrnet"`, `"resnet50"` or `"vane"`."""
+    from p4dask.models import networks, resnet, vane_network
 
-    return {"cnn": networks.cnn, "hrnet": networks.hrnet, CLASSIFIER: resnet.resnet50}[
-        architecture
-    ]()
+    home = {CLASSIFIER: resnet, "vane": vane_network}.get(architecture, networks)
+    return getattr(home, architecture)()
 
 
 def load_network(model: Model) -> "keras.Model":

@@ -24,8 +24,8 @@ def cnn(widths: tuple[int, ...] = (16, 32, 48, 64)) -> keras.Model:
     """
     inputs = keras.Input((None, None, 5))
     coarse = layers.AveragePooling2D(2, name="coarse")(inputs)
-    bands, has_data = _undiluted(coarse)
-    x = ops.concatenate([bands, ops.log(1 + bands / (1 + _BLACK)), has_data, coarse[..., 4:]], -1)
+    bands, has_data = undiluted(coarse)
+    x = ops.concatenate([bands, brightness(bands), has_data, coarse[..., 4:]], -1)
 
     # With no activation where there is no data, a dead CCD acts just as the image's edge does.
     skips, masks = [], [has_data]
@@ -48,7 +48,7 @@ def cnn(widths: tuple[int, ...] = (16, 32, 48, 64)) -> keras.Model:
         both = layers.UpSampling2D(2, interpolation="bilinear")(both)
         return both[..., :1] / ops.maximum(both[..., 1:], 1e-6)
 
-    fine, fine_has_data = _undiluted(inputs)
+    fine, fine_has_data = undiluted(inputs)
     logits, red = enlarged(logits), enlarged(bands[..., :1])
     detail = 4 * (fine[..., :1] - red) / (1 + _BLACK + red)
     x = ops.concatenate([ops.tanh(logits / 4), detail], -1)
@@ -58,7 +58,12 @@ def cnn(widths: tuple[int, ...] = (16, 32, 48, 64)) -> keras.Model:
     return keras.Model(inputs, ops.sigmoid(logits + _EDGE_LOGITS * nudge), name="cnn")
 
 
-def _undiluted(x: Tensor) -> tuple[Tensor, Tensor]:
+def brightness(bands: Tensor) -> Tensor:
+    """The bands' logarithm."""
+    return ops.log(1 + bands / (1 + _BLACK))
+
+
+def undiluted(x: Tensor) -> tuple[Tensor, Tensor]:
     """The bands as if each pixel had data throughout, and 1 where it has any."""
     share = x[..., 3:4]
     return x[..., :3] / ops.maximum(share, 1e-6), ops.sign(share)

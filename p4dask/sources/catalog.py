@@ -1,7 +1,7 @@
 """The Planet Four catalog: a folder of tables, told apart by the role in each name."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 
@@ -15,6 +15,7 @@ from p4dask.sources.tables import SUFFIXES, Table, read_table
 _ROLES = {
     "fan": "fans?",
     "blotch": "blotch(es)?",
+    "deposits": "deposits?",  # our own, with both kinds in one table
     "tile_coords": "tile.?coords",
     "region_names": "region.?names",
     "metadata": "(?<!edrindex_)metadata",  # v3.1's EDRINDEX table describes raw CCD channels
@@ -64,7 +65,8 @@ class Catalog:
 def read_catalog(folder: Where | Location) -> Catalog:
     """Read the `fan`, `blotch`, `tile_coords`, `metadata` and `region_names` tables of a folder.
 
-    Each is optional, and may be CSV, zipped CSV or Parquet.
+    Each is optional, and may be CSV, zipped CSV or Parquet. A table of `deposits`, in the folder or
+    named in its place, holds both fans and blotches.
     """
     catalog = Catalog()
     for role, location in _find_tables(Location.of(folder)).items():
@@ -80,9 +82,10 @@ def read_catalog(folder: Where | Location) -> Catalog:
             if role == "tile_coords":
                 catalog.tiles = _tiles(table)
             else:
-                for obsid, more in _markings(table, _SHAPES[role]).items():
-                    known = catalog.markings.get(obsid, _NO_MARKINGS)
-                    catalog.markings[obsid] = np.vstack([known, more])
+                for kind, rows in _by_kind(table) if role == "deposits" else [(role, table)]:
+                    for obsid, more in _markings(rows, _SHAPES[kind]).items():
+                        known = catalog.markings.get(obsid, _NO_MARKINGS)
+                        catalog.markings[obsid] = np.vstack([known, more])
             problems = table.problems
         catalog.problems = problems | catalog.problems
     return catalog
@@ -90,6 +93,8 @@ def read_catalog(folder: Where | Location) -> Catalog:
 
 def _find_tables(folder: Location) -> dict[str, Location]:
     if not folder.is_folder():
+        if folder.name.lower().endswith(SUFFIXES) and read_table(folder).has(*MARKING_COLUMNS):
+            return {"deposits": folder}
         raise P4daskError(f"{folder}: is a file. Name the folder that holds the catalog's tables.")
     tables: dict[str, Location] = {}
     unreadable: dict[str, Location] = {}
@@ -113,9 +118,24 @@ def _find_tables(folder: Location) -> dict[str, Location]:
     for role, file in unreadable.items():
         if role not in tables:  # passing over it would score against half a catalog
             raise P4daskError(f"{file}: save this table as CSV, zipped CSV or Parquet.")
+    if "deposits" in tables and (rivals := sorted(tables.keys() & _SHAPES.keys())):
+        names = tables["deposits"].name, tables[rivals[0]].name
+        raise P4daskError(f"{folder}: {' and '.join(names)} both hold markings. Keep one.")
     if not tables:
         raise P4daskError(f"{folder}: holds no table named for any of {', '.join(_ROLES)}.")
     return {role: tables[role] for role in _ROLES if role in tables}
+
+
+def _by_kind(table: Table) -> list[tuple[str, Table]]:
+    """The rows with a `distance` are fans. The parts record their problems in the whole."""
+    if not table.require(*MARKING_COLUMNS):
+        return []
+    is_fan = table.cells["distance"].notna()
+    return [
+        (kind, replace(table, cells=table.cells[rows], obsids=table.obsids[rows]))
+        for kind, rows in (("fan", is_fan), ("blotch", ~is_fan))
+        if rows.any()
+    ]
 
 
 def _markings(table: Table, limits: dict[str, tuple[float, float]]) -> dict[str, np.ndarray]:

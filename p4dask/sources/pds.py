@@ -23,6 +23,7 @@ _VIEWING = {
     "local_time": "LOCAL_TIME",
     "incidence_angle": "INCIDENCE_ANGLE",
     "emission_angle": "EMISSION_ANGLE",
+    "phase_angle": "PHASE_ANGLE",
 }
 _LABEL_BOX = (
     *("MINIMUM_LATITUDE", "MAXIMUM_LATITUDE"),

@@ -66,6 +66,11 @@ class Product:
         return self.label.startswith(("RGB.NOMAP", "IRB.NOMAP", "image"))
 
     @property
+    def is_as_taken(self) -> bool:
+        """Whether its rows are the camera's lines, and not a map's."""
+        return "NOMAP" in self.label or self.label.startswith("image")
+
+    @property
     def rank(self) -> tuple[bool, ...]:
         """Lower is better, among products of one observation."""
         return (

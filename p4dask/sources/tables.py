@@ -10,6 +10,8 @@ from pathlib import PurePath
 
 import numpy as np
 import pandas as pd
+import pyarrow as pa
+import pyarrow.parquet as pq
 from bs4.dammit import UnicodeDammit
 
 from p4dask.errors import P4daskError, describe
@@ -140,7 +142,11 @@ def _read_bytes(location: Location) -> tuple[str, bytes]:
 
 
 def _parquet(data: bytes) -> pd.DataFrame:
-    frame = pd.read_parquet(io.BytesIO(data))
+    schema = pq.read_schema(io.BytesIO(data))
+    binary = (pa.binary(), pa.large_binary())  # such as outlines
+    frame = pd.read_parquet(
+        io.BytesIO(data), columns=[f.name for f in schema if f.type not in binary]
+    )
     frame = frame.reset_index(drop=not set(frame.index.names) - {None, *frame.columns})
     return frame.astype("str").set_axis(frame.index + 1)
 

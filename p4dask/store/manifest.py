@@ -80,6 +80,11 @@ class Manifest:
         own = {"obsid": self.obsid, "product": self.product, "reduced_by": self.reduced_by}
         return attrs | own | {"format_version": FORMAT_VERSION}
 
+    @property
+    def sources(self) -> dict[str, str]:
+        """Where each of the metadata came from."""
+        return {key: each for each in _METADATA_SOURCES for key in self.metadata.get(each, {})}
+
     def fingerprint_of(self, layer: str) -> str | None:
         return self.layers.get(layer, {}).get("fingerprint")
 

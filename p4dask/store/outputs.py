@@ -1,13 +1,27 @@
 """A folder of results that a later run may replace, without touching what others put in it."""
 
 import json
+import shutil
 from collections.abc import Iterable
 from pathlib import Path
+
+from dask.utils import format_bytes
 
 from p4dask.errors import P4daskError
 from p4dask.sources.inputs import OUTPUT_MARKER
 from p4dask.sources.locations import Location
 from p4dask.store import files
+
+
+def check_room(place: Path, need: float) -> int:
+    """The bytes that are free where this path is, or will be. Fewer than `need` are refused."""
+    free = shutil.disk_usage(next(filter(Path.exists, [place, *place.parents]))).free
+    if need > free:
+        raise P4daskError(
+            f"{place}: needs about {format_bytes(round(need))} of disk space, and "
+            f"{format_bytes(free)} is free. Make room, or choose fewer observations."
+        )
+    return free
 
 
 class OutputFolder:
@@ -25,6 +39,10 @@ class OutputFolder:
                     "alone. Choose another --out."
                 ) from None
 
+    def reserve(self) -> None:
+        """Mark the folder as this command's, and keep what is in it."""
+        files.put(self._marker, json.dumps({self.command: sorted(self._ours)}).encode())
+
     def replace_with(self, names: Iterable[str]) -> None:
         """Remove the last run's files, and put these relative paths on record as this run's."""
         names = sorted(names)
@@ -35,5 +53,5 @@ class OutputFolder:
         old = sorted((self.path / name for name in self._ours), key=lambda p: p.suffix != ".csv")
         inside = [path for path in old if path.resolve().is_relative_to(self.path.resolve())]
         files.remove(*map(Location.of, inside))
-        files.put(self._marker, json.dumps({self.command: names}).encode())
         self._ours = set(names)
+        self.reserve()

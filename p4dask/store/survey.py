@@ -1,5 +1,6 @@
 """Reading a store: every observation's record at once, and its pixels on demand."""
 
+import html
 from collections.abc import Iterable, Iterator, Mapping
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any
@@ -12,10 +13,12 @@ from dask.base import tokenize
 
 from p4dask.errors import P4daskError
 from p4dask.geometry import DEFAULT_BLOCK_ROWS, Tiles, blocks, tile_grid
+from p4dask.ground.georeference import Georeference, georeference
 from p4dask.lazy.images import as_observation, check_sizes
 from p4dask.lazy.methods import as_probability
 from p4dask.lazy.names import PROBABILITY
 from p4dask.lazy.truth import with_tables
+from p4dask.mars import is_in_season, region_key, spelt_alike
 from p4dask.sources.locations import Location, Where
 from p4dask.store.arrays import StoredArray
 from p4dask.store.manifest import IMAGE, TRUTH, Manifest, arrays_of, read_manifest
@@ -50,6 +53,29 @@ class Survey(Mapping[str, xr.Dataset]):
         methods = sorted({name for each in self.manifests.values() for name in each.methods})
         return f"<Survey of {len(self)} observations; methods: {', '.join(methods) or 'none'}>"
 
+    def _repr_html_(self) -> str:
+        """For Jupyter: what there is of each region and Mars year, and every observation."""
+        known = self.observations.assign(region=self.regions)
+        known = known.reindex(
+            columns=["region", "mars_year", "ls", "reduced_by", "height", "width", "truth"]
+        )
+        known["methods"] = [" ".join(each.methods) for each in self.manifests.values()]
+        seasons = (
+            known.astype({"mars_year": "Int64"})
+            .groupby(["region", "mars_year"], dropna=False)
+            .agg(
+                observations=("ls", "size"),
+                ls_from=("ls", "min"),
+                ls_to=("ls", "max"),
+                with_truth=("truth", "sum"),
+            )
+        )
+        summary, every = (
+            t.to_html(na_rep="", float_format="{:g}".format, max_rows=500) for t in (seasons, known)
+        )
+        title = html.escape(repr(self)[1:-1])
+        return f"<b>{title}</b>{summary}<details><summary>Observations</summary>{every}</details>"
+
     @property
     def observations(self) -> pd.DataFrame:
         """One row per observation: its size, whether it has truth, and its metadata."""
@@ -61,9 +87,61 @@ class Survey(Mapping[str, xr.Dataset]):
         table = pd.DataFrame(rows, pd.Index(list(self), name="obsid"))
         return table.drop(columns=["obsid", "format_version"], errors="ignore")
 
-    def select(self, names: Iterable[str]) -> "Survey":
-        """The survey of just these observations."""
-        return Survey(self.folders, {name: self.manifests[name] for name in names}, self.block_rows)
+    @property
+    def regions(self) -> dict[str, str]:
+        """Each observation's region, with one spelling for each; empty where it has none."""
+        named = (str(each.attrs.get("roi_name", "")) for each in self.manifests.values())
+        return dict(zip(self, spelt_alike(named), strict=True))
+
+    def georeference(self, name: str) -> Georeference:
+        """An observation's north, pixel area and place on Mars, as far as they are known."""
+        manifest = self.manifests[name]
+        return georeference(manifest.attrs, *manifest.shape[1:], manifest.sources)
+
+    @property
+    def geometry(self) -> pd.DataFrame:
+        """One row per observation: its `georeference`'s values, their sources and errors."""
+        rows = [self.georeference(name).summary() for name in self]
+        return pd.DataFrame(rows, pd.Index(list(self), name="obsid"))
+
+    def select(
+        self,
+        names: str | Iterable[str] | None = None,
+        *,
+        regions: str | Iterable[str] = (),
+        mars_years: int | Iterable[int] = (),
+        ls: tuple[float, float] | None = None,
+    ) -> "Survey":
+        """The survey of just these observations, regions, Mars years and range of Ls.
+
+        A region may be spelt in any letter case, and a range may pass through 0.
+        """
+        names = [names] if isinstance(names, str) else self if names is None else names
+        years = set(mars_years) if isinstance(mars_years, Iterable) else {mars_years}
+        keys = {
+            region_key(each): each for each in ([regions] if isinstance(regions, str) else regions)
+        }
+        known = self.regions if keys else {}
+        for key in keys.keys() - set(map(region_key, known.values())):
+            there = ", ".join(sorted(set(known.values()) - {""})) or "none"
+            raise P4daskError(
+                f"No observation is of the region {keys[key]}. The regions are: {there}."
+            )
+
+        def is_chosen(name: str) -> bool:
+            if name not in self:
+                raise P4daskError(f"The survey has no observation named {name}.")
+            attrs = self.manifests[name].attrs
+            return (
+                (not keys or region_key(known[name]) in keys)
+                and (not years or attrs.get("mars_year") in years)
+                and (not ls or is_in_season(attrs.get("ls", np.nan), *ls))
+            )
+
+        chosen = {name: self.manifests[name] for name in filter(is_chosen, names)}
+        if not chosen and (keys or years or ls):
+            raise P4daskError("No observation is of that region, Mars year and Ls.")
+        return Survey(self.folders, chosen, self.block_rows)
 
 
 def open_survey(
@@ -93,6 +171,10 @@ def open_survey(
     if not manifests:
         raise P4daskError(f"{store}: holds no observation. `p4dask run --out` makes a store.")
     return Survey(folders, manifests, block_rows)
+
+
+def as_survey(survey: Survey | Where | Location) -> Survey:
+    return survey if isinstance(survey, Survey) else open_survey(survey)
 
 
 def observation_folders(store: Location) -> dict[str, Location]:

@@ -1,7 +1,7 @@
 """Training batches of real and drawn scenes, each under a stretch and a light of its own."""
 
 import io
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -19,7 +19,7 @@ Batch = tuple[np.ndarray, np.ndarray]
 
 @dataclass
 class Picture:
-    """`bands` (3, y, x) is brightness over the image's mean; `valid` and `mask` are (y, x)."""
+    """`bands` (3, y, x) is brightness over the image's mean; `mask` is (target, y, x)."""
 
     bands: np.ndarray
     valid: np.ndarray
@@ -37,10 +37,13 @@ def real_crop(rng: np.random.Generator, observation: Observation) -> Picture:
     y = max((top + bottom - side) // 2 + rng.integers(-20, 21), 0)
     x = max((left + right - side) // 2 + rng.integers(-12, 13), 0)
     window = np.s_[..., y : y + side, x : x + side]
-    part, planes = observation.planes[:4][window], np.zeros((5, side, side), np.float32)
+    masks = np.zeros((1, 0, 0)) if observation.mask is None else observation.mask[window] / 255
+    part, planes = (
+        observation.planes[:4][window],
+        np.zeros((4 + len(masks), side, side), np.float32),
+    )
     planes[:4, : part.shape[1], : part.shape[2]] = part
-    if observation.mask is not None:
-        planes[4, : part.shape[1], : part.shape[2]] = observation.mask[window] / 255
+    planes[4:, : masks.shape[1], : masks.shape[2]] = masks
     if rng.random() < 0.6:
         # Mosaics have gaps where tiles are empty, which must not tell the network what to expect.
         inside = np.zeros((side, side), bool)
@@ -51,7 +54,7 @@ def real_crop(rng: np.random.Generator, observation: Observation) -> Picture:
         planes = np.array([Image.fromarray(plane).resize(*size) for plane in planes])
     bands = planes[:3] / np.float32(np.maximum(observation.means, 16))[:, None, None]
     valid = abs(planes[3] - 1) < 0.01
-    return Picture(bands, valid, planes[4].clip(0, 1), observation.map_scale)
+    return Picture(bands, valid, planes[4:].clip(0, 1), observation.map_scale)
 
 
 def drawn_over(rng: np.random.Generator, ground: Picture, scene: np.ndarray) -> Picture:
@@ -65,7 +68,7 @@ def drawn_over(rng: np.random.Generator, ground: Picture, scene: np.ndarray) -> 
     bluer = rng.uniform(0.3, 1.1) ** np.float32([0, 1, 1.3])[:, None, None]
     frost = haze * (1 - dust) * rng.uniform(0, 0.6) * (rng.random() < 0.2)
     bands = ground.bands * (1 - shade * bluer + frost * np.float32([0.4, 1, 1.3])[:, None, None])
-    return Picture(bands * (1 + shade.mean()), ground.valid, marked, pick(rng, MAP_SCALES))
+    return Picture(bands * (1 + shade.mean()), ground.valid, marked[None], pick(rng, MAP_SCALES))
 
 
 def synthetic_ground(rng: np.random.Generator, scene: np.ndarray) -> Picture:
@@ -77,7 +80,7 @@ def synthetic_ground(rng: np.random.Generator, scene: np.ndarray) -> Picture:
     valid = np.ones(scene.shape[1:], bool)
     if rng.random() < 0.4:
         valid[: rng.integers(len(valid) * 3 // 4), : rng.integers(2 * len(valid))] = False
-    return Picture(bands, valid, np.zeros(valid.shape, np.float32), 0.5)
+    return Picture(bands, valid, np.zeros((1, *valid.shape), np.float32), 0.5)
 
 
 def reversed_ground(rng: np.random.Generator, observation: Observation) -> Picture:
@@ -114,9 +117,17 @@ def restretched(
     colour = picture.valid & (rng.random() < 0.7)
     map_scale = picture.map_scale if rng.random() < 0.75 else pick(rng, MAP_SCALES)
     inputs = features(image, picture.valid, colour, np.full(3, level), map_scale)
-    both = np.dstack([inputs, picture.mask, picture.valid]).astype(np.float32)
-    both = np.rot90(both, rng.integers(4))[:: pick(rng, (1, -1))]
-    return both[..., :5], both[..., 5:]
+    return np.float32(inputs), np.dstack([*picture.mask, picture.valid]).astype(np.float32)
+
+
+def turned_anyhow(rng: np.random.Generator, sample: Batch) -> Batch:
+    turns, order = rng.integers(4), pick(rng, (1, -1))
+    return tuple(np.rot90(each, turns)[::order] for each in sample)
+
+
+def in_batches(sample: Callable[[], Batch], size: int) -> Iterator[Batch]:
+    while True:
+        yield tuple(map(np.stack, zip(*(sample() for _ in range(size)), strict=True)))
 
 
 def coarse_batches(
@@ -139,10 +150,9 @@ def coarse_batches(
             picture = drawn_over(rng, reversed_ground(rng, pick(rng, thin)), deposits)
         else:
             picture = drawn_over(rng, synthetic_ground(rng, ground), deposits)
-        return restretched(rng, picture, slopes[4], strength)
+        return turned_anyhow(rng, restretched(rng, picture, slopes[4], strength))
 
-    while True:
-        yield tuple(map(np.stack, zip(*(sample() for _ in range(size)), strict=True)))
+    return in_batches(sample, size)
 
 
 def fine_batches(rng: np.random.Generator, scenes: np.ndarray, size: int) -> Iterator[Batch]:
@@ -151,10 +161,9 @@ def fine_batches(rng: np.random.Generator, scenes: np.ndarray, size: int) -> Ite
     def sample() -> Batch:
         deposits, ground, slopes = np.float32(scenes[rng.integers(len(scenes), size=3)])
         picture = drawn_over(rng, synthetic_ground(rng, ground), deposits)
-        inputs, target = restretched(rng, picture, slopes[4], 1)
+        inputs, target = turned_anyhow(rng, restretched(rng, picture, slopes[4], 1))
         if rng.random() < 1 / 3:
             inputs = halved(inputs.T).T.repeat(2, axis=0).repeat(2, axis=1)
         return inputs, target
 
-    while True:
-        yield tuple(map(np.stack, zip(*(sample() for _ in range(size)), strict=True)))
+    return in_batches(sample, size)

@@ -66,7 +66,7 @@ def fit_deposits(
         batches = coarse_batches(
             rng, scenes, observations, settings.batch, real_share, settings.stretch
         )
-        _fit(model, batches, settings.steps)
+        fit(model, batches, settings.steps)
         save_arrays(checkpoint, state)
 
 
@@ -75,7 +75,7 @@ def fit_edges(network: keras.Model, scenes: np.ndarray, settings: Settings) -> N
     rate = keras.optimizers.schedules.CosineDecay(1e-2, settings.edge_steps)
     network.compile(keras.optimizers.Adam(rate), entropy_and_jaccard)
     batches = fine_batches(np.random.default_rng(settings.seed), scenes, 8)
-    _fit(network, batches, settings.edge_steps)
+    fit(network, batches, settings.edge_steps)
 
 
 def calibrate(network: keras.Model, observations: list[Observation]) -> None:
@@ -89,7 +89,7 @@ def calibrate(network: keras.Model, observations: list[Observation]) -> None:
         network.get_layer("scale_logit").kernel.assign_sub(np.full((1, 1, 1, 1), line.slope))
 
 
-def _fit(model: keras.Model, batches: Iterator[Batch], steps: int) -> None:
+def fit(model: keras.Model, batches: Iterator[Batch], steps: int) -> None:
     """Not `Model.fit`: its clean-up of a generator can deadlock TensorFlow on one thread."""
     losses = [model.train_on_batch(*batch) for batch in islice(batches, steps)]
     print(f"{steps} steps, mean loss {np.mean(losses):.3f}", flush=True)

@@ -37,7 +37,8 @@ class Observation:
     markings: int
     tiles: np.ndarray  # the boxes of those that have a picture
     empty: np.ndarray  # and of those with no marking
-    mask: np.ndarray | None = None  # uint8, 255 for a sure deposit
+    kinds: np.ndarray  # (tile, 2): whether each of `tiles` has fans, and blotches
+    mask: np.ndarray | None = None  # (target, y, x) uint8, 255 for a sure deposit
 
 
 def prepare(mosaic: Path, folder: Path) -> None:
@@ -70,7 +71,8 @@ def read_observations(reference: Path, folder: Path) -> list[Observation]:
         area = row["catalog_px"] / REDUCED_BY**2 / (1 + lost / (marked & shown).sum())
         empty = (tiles["fans"] + tiles["blotches"] == 0) & ~marked
         known = row["roi_name"], row["map_scale"], planes, np.array(means), area, row["markings"]
-        observations.append(Observation(name, *known, boxes[shown], boxes[empty]))
+        kinds = tiles.loc[shown, ["fans", "blotches"]].to_numpy()
+        observations.append(Observation(name, *known, boxes[shown], boxes[empty], kinds))
     return observations
 
 
@@ -109,4 +111,4 @@ def relabel(model: "keras.Model", observation: Observation, darkness: float) -> 
         _, deposits = ndimage.label((scores > 0) & (observation.planes[3] == 1))
         if deposits >= _DEPOSITS_PER_MARKING * observation.markings:
             break
-    observation.mask = np.uint8(np.rint(255 * special.expit(3 * scores)))
+    observation.mask = np.uint8(np.rint(255 * special.expit(3 * scores)))[None]

@@ -1,0 +1,150 @@
+"""Deposits and wind: the figures of docs/wind.md.
+
+    python benchmarks/wind.py REFERENCE_DATA TENTH_SIZE_MOSAICS MODELS WORK_FOLDER
+
+MODELS holds fold0, fold1, ..., each a `cnn` with its `vane.npz`. Every real image goes through the
+pair that left its region out. Synthetic fans are drawn by other code than the vane learnt from.
+"""
+
+import argparse
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+from held_out import FAN_FREE, Folds
+from PIL import Image
+from sklearn.metrics import roc_auc_score
+
+import p4dask
+from p4dask import synthetic
+from p4dask.analysis import deposits, wind
+from p4dask.clusters.local import local_cluster
+from p4dask.clusters.placement import Placement
+from p4dask.geometry import MARKING_COLUMNS, Tiles, tile_centres
+from p4dask.kernels.directions import circular_mean, difference
+from p4dask.models.vane import Vane
+
+METHOD = "held_out"
+
+
+def tables_of(survey: p4dask.Survey) -> dict[str, pd.DataFrame]:
+    """Each observation's deposits, by the vane that belongs with the model that mapped it."""
+    models = pd.Series({k: v.layers[METHOD]["model"] for k, v in survey.manifests.items()})
+    tables = {}
+    for model, names in models.groupby(models).groups.items():
+        vane = Vane.at(Path(model, "vane.npz"))
+        tables |= deposits.deposit_tables(survey.select(names), METHOD, Placement(), False, vane)
+    return tables
+
+
+def winds_of(survey: p4dask.Survey, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return wind.wind_table(survey, METHOD, "image", tables.items()).set_index("obsid")
+
+
+def matches_of(survey: p4dask.Survey, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
+    return pd.concat(deposits.matched(table, survey, name) for name, table in tables.items())
+
+
+def drawn_scenes(data: Path, folds: Folds) -> None:
+    """Over the real fan-free strip, enlarged to full size, with its own shadows."""
+    strip = Image.open(next((data / "browse").glob(f"{FAN_FREE}*")))
+    for reduced_by in (1, 10):
+        (folder := folds.work / f"drawn{reduced_by}").mkdir(exist_ok=True)
+        rows = []
+        for seed in range(12):
+            rng, top = np.random.default_rng(seed), 300 + seed * (strip.height - 900) // 12
+            ground = np.asarray(strip.crop((0, top, 512, top + 512)).resize((2020, 2020)))
+            kind, radius = "blotches" if seed >= 8 else "fans", (20, 28, 40, 55)[seed % 4]
+            count, heading = round(1.1e5 / radius**2), rng.uniform(0, 360)
+            markings = synthetic.random_markings(
+                rng, (2020, 2020), count, radius, heading, 0.8 * (kind == "fans")
+            )
+            cover = synthetic.dust(rng, (2020, 2020), markings, rng.uniform(0.1, 0.4))
+            picture = Image.fromarray(np.uint8(ground * (1 - 0.75 * cover[..., None])))
+            picture.reduce(reduced_by).save(folder / f"{kind}{seed}.png", compress_level=1)
+            rows.append(
+                pd.DataFrame(markings, columns=MARKING_COLUMNS).assign(obsid=f"{kind}{seed}")
+            )
+        pd.concat(rows).to_csv(folder / "deposits.csv", index=False)
+        images = dict.fromkeys(folder.glob("*.png"), "")
+        survey = folds.run(
+            f"drawn_store{reduced_by}", images, catalog=folder, reduced_by=reduced_by
+        )
+        tables = tables_of(survey)
+        fans = matches_of(survey, tables).query("kind == 'fan'")
+        errors, bare = fans["error"].dropna(), winds_of(survey, tables).filter(like="blot", axis=0)
+        print(
+            f"Synthetic, reduced by {reduced_by}: {len(errors)} of {len(fans)} fans matched, "
+            f"{(fans['found_as'] == 'fan').sum()} as fans; median error {errors.median():.1f}, "
+            f"{(errors > 90).mean():.1%} reversed; "
+            f"{bare['angle'].count()} of {len(bare)} scenes of blotches get a direction"
+        )
+
+
+def labelled_tiles(data: Path, folds: Folds) -> None:
+    source = data / "labelled"
+    known = pd.read_csv(source / "observations.csv", index_col="obsid").query("truth == 'catalog'")
+    images = {next(source.glob(f"images/{k}.*")): v for k, v in known["roi_name"].items()}
+    truth = {"catalog": source / "catalog", "metadata": source / "observations.csv"}
+    survey = folds.run("wind_labelled", images, **truth)
+    print(deposits.match_summary(matches_of(survey, tables_of(survey))).round(2))
+
+
+def tenth_size(data: Path, mosaics: Path, folds: Folds) -> None:
+    table = data / "tenth/observations.csv"
+    regions = pd.read_csv(table, index_col="OBSERVATION_ID")["roi_name"]
+    images = {mosaics / f"{name}.png": region for name, region in regions.items()}
+    survey = folds.run("tenth", images, metadata=table, reduced_by=10).select(regions.index)
+    tables = tables_of(survey)
+    winds = winds_of(survey, tables)
+
+    fans = pd.read_csv(data / "tenth/fans.csv").groupby("obsid")["angle"]
+    tested = fans.agg(["size", circular_mean]).query("size >= 7").join(winds)
+    tested["error"] = difference(tested["angle"], tested["circular_mean"])
+    print(tested[["size", "circular_mean", "angle", "error", "fans", "confidence"]].round(2))
+
+    tiles = pd.read_csv(data / "tenth/tiles.csv").query("fans + blotches > 0")
+    for name, rows in tiles.groupby("obsid"):
+        boxes = Tiles([], tile_centres(rows[["x_tile", "y_tile"]].to_numpy())).boxes(1)
+        centres = shapely.STRtree(shapely.points(tables[name][["centre_x", "centre_y"]]))
+        tile, deposit = centres.query(shapely.box(*boxes.T))
+        best = tables[name]["fan_confidence"].iloc[deposit].groupby(rows.index[tile]).max()
+        tiles.loc[rows.index, "score"] = best.reindex(rows.index, fill_value=0)
+    print(f"Fans against only blotches: AUC {roc_auc_score(tiles['fans'], tiles['score']):.3f}")
+    share = tiles.groupby("obsid")["fans"].mean().rename("share of tiles with fans")
+    given = winds["angle"].notna().groupby(pd.cut(share, [-1, 0.05, 0.25, 0.5, 1]))
+    print(given.agg(["size", "sum"]).set_axis(["observations", "with a direction"], axis=1))
+    winds.join(share).to_csv(folds.work / "winds.csv")
+
+    (turned := folds.work / "turned").mkdir(exist_ok=True)
+    ways = {"ROTATE_90": (1, -90), "FLIP_LEFT_RIGHT": (-1, 180), "ROTATE_180": (1, 180)}
+    errors = []
+    for name in tested.index:
+        for way, (sign, shift) in ways.items():
+            path = turned / f"{name[4:10]}_{way}.png"
+            Image.open(mosaics / f"{name}.png").transpose(Image.Transpose[way]).save(path)
+            scale = {"obsid": [path.stem], "map_scale": survey[name].attrs["map_scale"]}
+            pd.DataFrame(scale).to_csv(turned / "scale.csv")
+            options = {"metadata": turned / "scale.csv", "reduced_by": 10}
+            one = folds.run("turned_store", {path: regions[name]}, **options).select([path.stem])
+            angle = winds_of(one, tables_of(one))["angle"].item()
+            errors.append(abs(difference(angle, sign * winds.loc[name, "angle"] + shift)))
+    print(f"Turned or flipped, the wind follows to within {np.max(errors):.1f} degrees")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    for name in ("data", "mosaics", "models", "work"):
+        parser.add_argument(name, type=Path)
+    args = parser.parse_args()
+    args.work.mkdir(exist_ok=True)
+    folds = Folds(args.models, args.work)
+    with local_cluster():
+        drawn_scenes(args.data, folds)
+        labelled_tiles(args.data, folds)
+        tenth_size(args.data, args.mosaics, folds)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,1 @@
+"""Where on Mars an image lies, worked out without SPICE."""
