@@ -1,6 +1,5 @@
 """Real images, at the sizes that the reference data has them."""
 
-
 import numpy as np
 import pandas as pd
 import pytest

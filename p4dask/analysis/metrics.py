@@ -11,6 +11,7 @@ import pandas as pd
 import xarray as xr
 
 from p4dask.errors import P4daskError
+from p4dask.geometry import cut
 from p4dask.kernels.counts import COUNTS, ratios
 from p4dask.lazy.counts import count, methods_of
 from p4dask.lazy.names import in_order
@@ -27,6 +28,7 @@ SCORES = (
 )
 _CONFUSION = ("tp", "fp", "fn", "tn")
 _TALLIES = ("observations", "scored", "trained_on", *COUNTS)
+_RECORDS_AT_ONCE, _MOST_IMAGES_SHOWN = 200, 20
 
 Observations = Survey | xr.Dataset | Mapping[str, xr.Dataset] | Iterable[xr.Dataset]
 
@@ -64,7 +66,25 @@ def metrics(observations: Observations | Where, by: str = "all") -> pd.DataFrame
     """
     if isinstance(observations, str | Location) or hasattr(observations, "__fspath__"):
         observations = open_survey(observations)  # type: ignore[arg-type]
-    counted = _count_all(observations, by)
+    return _tabulate(_count_all(observations, by), by)
+
+
+def summaries(store: Location, names: list[str]) -> dict[str, pd.DataFrame]:
+    """The tables that a glance at a run needs. Few of its records are in memory at once."""
+    counted = []
+    for some in cut(len(names), _RECORDS_AT_ONCE):
+        survey = open_survey(store, names=names[some.slice])
+        counted += [_from_store(survey, name, "image") for name in survey]
+    counted = _scorable(counted)
+    levels = {
+        "image": len(counted) <= _MOST_IMAGES_SHOWN,
+        "region": any(each.region for each in counted),
+        "all": len(counted) > 1,
+    }
+    return {by: _tabulate(counted, by) for by, wanted in levels.items() if wanted}
+
+
+def _tabulate(counted: list[Counted], by: str) -> pd.DataFrame:
     key = [name for name in [KEYS[by]] if name]
     tables = []
     for reduced_by in sorted({each.reduced_by for each in counted}):
@@ -155,6 +175,10 @@ def _count_all(observations: Observations, by: str) -> list[Counted]:
     else:
         datasets: Any = observations.values() if isinstance(observations, Mapping) else observations
         counted = [_from_pixels(observation, by) for observation in datasets]
+    return _scorable(counted)
+
+
+def _scorable(counted: list[Counted]) -> list[Counted]:
     counted = [each for each in counted if each.methods]
     if not counted:
         raise P4daskError("There is nothing to score: no observation has a method's layer yet.")

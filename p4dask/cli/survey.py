@@ -13,8 +13,6 @@ if TYPE_CHECKING:
     from p4dask.clusters.placement import Placement
     from p4dask.jobs.prepare import Job, Outcome
 
-_MOST_IMAGES_SHOWN = 20
-
 
 def _shard(context: click.Context, option: click.Option, text: str | None) -> Any:
     if text is not None and not re.fullmatch(r"\d+/\d+", text):
@@ -150,25 +148,13 @@ def _state(job: "Job", placement: "Placement") -> None:
 
 
 def _carry_out(job: "Job", placement: "Placement") -> "Outcome":
+    from p4dask.analysis.metrics import summaries
     from p4dask.jobs.run import carry_out
 
     outcome = carry_out(job, placement, progress=True)
     tally = len(outcome.written), len(outcome.current), len(outcome.failed)
     log.info("%s: %d written, %d up to date, %d failed", job.store, *tally)
     if names := sorted(outcome.written + outcome.current):
-        _summarize(job, names)
+        print_scores(summaries(job.store, names))
     exit_if_failed(outcome.failed)
     return outcome
-
-
-def _summarize(job: "Job", names: list[str]) -> None:
-    from p4dask.analysis.metrics import metrics
-    from p4dask.store.survey import open_survey
-
-    survey = open_survey(job.store, names=names)
-    levels = {
-        "image": len(survey) <= _MOST_IMAGES_SHOWN,
-        "region": "roi_name" in survey.observations,
-        "all": len(survey) > 1,
-    }
-    print_scores({by: metrics(survey, by) for by, wanted in levels.items() if wanted})
