@@ -14,7 +14,9 @@ import pandas as pd
 from PIL import Image
 
 import p4dask
+from p4dask.analysis import intervals
 from p4dask.clusters.local import local_cluster
+from p4dask.lazy.cells import count_cells
 from p4dask.models.folder import observations_of, read_model
 
 FAN_FREE, SLOPED, SLOPE = "ESP_011472_1225", "PSP_003092_0985", np.s_[350:850, :450]
@@ -47,7 +49,8 @@ def tenth_size(data: Path, mosaics: Path, folds: Folds) -> None:
     known["coverage"] = known["catalog_px"] / known["labelled_px"]
     covered, sparse = known["tile_share"] >= 0.9, known["coverage"] < 0.01
     images = {mosaics / f"{k}.png": v for k, v in known["roi_name"][covered | sparse].items()}
-    scores = p4dask.metrics(folds.run("tenth", images, metadata=table, reduced_by=10), "image")
+    survey = folds.run("tenth", images, metadata=table, reduced_by=10)
+    scores = p4dask.metrics(survey, "image")
     assert not scores["trained_on"].any()
     print(f"\nTenth size: {covered.sum()} well covered, {sparse.sum()} sparse")
     for method, rows in scores.set_index("obsid").groupby("method"):
@@ -64,8 +67,20 @@ def tenth_size(data: Path, mosaics: Path, folds: Folds) -> None:
             f"Spearman {spearman:.3f} ({low[1]:.2f} to {high[1]:.2f}), "
             f"median ratio where sparse {ratio[sparse].median():.2f}"
         )
+        both = rows.loc[known.index[covered | sparse]]
+        seen = known.loc[both.index, "catalog_px"] / 100 / both["valid_px"]
+        error = intervals.MethodError.between(both["coverage"].to_numpy(), seen.to_numpy())
+        held = [is_in_interval(survey[name], method, error, seen[name]) for name in both.index]
+        print(f"  {error}: the interval holds the catalog's coverage for {np.mean(held):.0%}")
     print(known[covered].groupby("roi_name")["held_out"].agg(["size", "median"]).round(2))
     known.to_csv(folds.work / "tenth.csv")
+
+
+def is_in_interval(observation, method: str, error: intervals.MethodError, truth: float) -> bool:
+    cells = count_cells(observation, [method]).compute().query("valid > 0")
+    marked, seen = cells.groupby("y")[[method, "valid"]].sum().to_numpy().T
+    low, high = intervals.interval(intervals.resampled(marked, seen, 0), error)
+    return low <= truth <= high
 
 
 def labelled_tiles(data: Path, folds: Folds) -> None:

@@ -141,17 +141,24 @@ def main() -> None:
             steps.removeHandler(laps)
             first_peak = max(cluster.client.run(peak_gb).values())
             sizes = [f.stat().st_size for f in (folder / "store").rglob("*") if f.is_file()]
+            job, laps.laps = laps.laps, {}
+            laps.last = laps.now()
+            found = len(p4dask.deposits(folder / "store", progress=False))
+            laps.lap(f"{found:,} deposits")
+            deposits_peak = max(cluster.client.run(peak_gb).values())
             # In a survey, workers decode with TensorFlow already loaded: the worst case.
             p4dask.run(links[1], folder / "store", catalog=folder / "catalog", progress=False)
             peak = max(cluster.client.run(peak_gb).values())
 
-    table = pd.DataFrame(laps.laps, index=["wall_s", "cpu_s"]).T
+    table = pd.DataFrame(job, index=["wall_s", "cpu_s"]).T
     table.loc["whole job"] = table.sum()
+    table = pd.concat([table, pd.DataFrame(laps.laps, index=table.columns).T])
     table.loc["bare decode"] = decode_wall, decode_cpu
     table["cpu / bare decode"] = table["cpu_s"] / decode_cpu
     print(f"{WIDTH} x {args.rows}, {jp2.stat().st_size / pixels:.2f} bytes per pixel, ", end="")
     print(f"{markings} markings, {args.workers} workers\n{table.round(2)}")
     print(f"Peak per worker: {first_peak:.2f} GB, and {peak:.2f} GB after a second strip")
+    print(f"After the deposits: {deposits_peak:.2f} GB")
     print(f"Peak of the bare decode: {decode_gb:.2f} GB ({peak / decode_gb:.2f} times)")
     print(f"Store: {len(sizes)} files, {sum(sizes) / pixels:.2f} bytes per pixel")
 

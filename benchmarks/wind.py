@@ -73,13 +73,15 @@ def drawn_scenes(data: Path, folds: Folds) -> None:
         )
         tables = tables_of(survey)
         fans = matches_of(survey, tables).query("kind == 'fan'")
-        errors, bare = fans["error"].dropna(), winds_of(survey, tables).filter(like="blot", axis=0)
-        print(
-            f"Synthetic, reduced by {reduced_by}: {len(errors)} of {len(fans)} fans matched, "
-            f"{(fans['found_as'] == 'fan').sum()} as fans; median error {errors.median():.1f}, "
-            f"{(errors > 90).mean():.1%} reversed; "
-            f"{bare['angle'].count()} of {len(bare)} scenes of blotches get a direction"
-        )
+        errors, winds = fans["error"].dropna(), winds_of(survey, tables)["angle"].notna()
+        called = fans.loc[fans["found_as"] == "fan", "error"]
+        print(f"Synthetic, reduced by {reduced_by}: {len(fans)} fans")
+        for which, own in (("called fans", called), ("matched, even as blotches", errors)):
+            print(
+                f"  {len(own)} {which}: median {own.median():.1f}, {(own > 90).mean():.1%} reversed"
+            )
+        given = winds.groupby(winds.index.str.rstrip("0123456789")).agg(["size", "sum"])
+        print(given.set_axis(["scenes", "with a direction"], axis=1))
 
 
 def labelled_tiles(data: Path, folds: Folds) -> None:

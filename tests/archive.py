@@ -3,9 +3,13 @@
 import threading
 import time
 from collections import defaultdict
+from datetime import datetime, timedelta
 from email.utils import formatdate
 from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
+
+from p4dask import mars
+from tests.helpers import save, scene
 
 LABEL = """PDS_VERSION_ID = PDS3
 OBSERVATION_ID = "{obsid}"
@@ -62,6 +66,25 @@ class Archive(ThreadingHTTPServer):
                 f"RDR/ESP/{orbits}/{obsid}/{obsid}_COLOR.LBL", LABEL.format(obsid=obsid).encode()
             )
         return self.put(f"EXTRAS/RDR/ESP/{orbits}/{obsid}/{image.name}", image.read_bytes())
+
+    def ithaca(self, scratch):
+        """Two synthetic images in each of Mars years 36 and 37, with fans at 40 degrees."""
+        rows = []
+        for seed, day in enumerate(["2022-04-01", "2022-05-01", "2024-02-17", "2024-03-18"]):
+            start = datetime.fromisoformat(day)
+            when = start + timedelta(
+                hours=(17.2 - mars.mean_solar_time(start, 180.8)) % 24 * 1.0275
+            )
+            obsid, ls = f"ESP_0{73500 + 400 * seed + 8000 * (seed > 1)}_0950", mars.season(when)[1]
+            pixels = scene((1400, 1012), seed, radius=22)[0].astype("uint16") * 4
+            self.add(save(scratch / f"{obsid}_RGB.NOMAP.JP2", pixels, cratios=[20]))
+            (label,) = self.folder.rglob(f"{obsid}_COLOR.LBL")
+            time, text = when.isoformat(timespec="seconds"), label.read_text()
+            label.write_text(
+                text.replace("2024-03-01T10:00:00", time).replace("209.25", f"{ls:.2f}")
+            )
+            rows.append((f"{obsid}_COLOR", time, round(ls, 2), -85.15, 180.8))
+        self.index(rows)
 
     def index(self, rows):
         """Each row is a product id, a time, Ls, a latitude and a longitude."""

@@ -165,3 +165,21 @@ def test_the_interval_widens_with_patchy_ground_and_with_the_methods_error():
     ]
     expected = [0, 2 * 1.645 * 0.1 / np.sqrt(40), 0.2 * np.sinh(1.645 * 0.2)]
     np.testing.assert_allclose(widths, expected, rtol=0.1, atol=1e-9)
+
+
+def test_density_counts_only_what_lies_on_the_ground_seen_and_what_every_binning_shows(tmp_path):
+    save(tmp_path / "images/fine.png", ground_at(3)[0][:140, :84])
+    save(tmp_path / "images/coarse.png", ground_at(3)[0][:140, :84])
+    inside, speck, beyond = (
+        blotch(300, 300, 40, 40),
+        blotch(500, 300, 9, 9),
+        blotch(300, 5000, 40, 40),
+    )
+    markings = {"fine": [inside, speck, beyond], "coarse": [inside, speck]}
+    rows = {"obsid": list(markings), "roi_name": "Giza", "map_scale": [0.25, 1]}
+    pd.DataFrame(rows).to_csv(tmp_path / "rows.csv")
+    given = {"catalog": write_catalog(tmp_path / "c", markings), "metadata": tmp_path / "rows.csv"}
+    p4dask.run(tmp_path / "images", tmp_path / "s", methods=[], reduced_by=10, **given)
+    found = table(tmp_path / "s", by="image", method="catalog").set_index("obsid")
+    counts = (found["deposits_per_km2"] * found["area_km2"]).round()
+    assert (counts.to_dict(), set(found["smallest_m2"])) == ({"fine": 1, "coarse": 2}, {150})

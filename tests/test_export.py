@@ -1,5 +1,7 @@
 """Exports, as GDAL reads them."""
 
+import shutil
+
 import numpy as np
 import pandas as pd
 import pyogrio
@@ -70,7 +72,7 @@ def test_coverage_by_tile_has_p4tools_columns(awkward, exported):
     assert first == pytest.approx(plain(awkward, "a")["cnn"][:648, :840].mean())
 
 
-def test_a_second_export_replaces_only_the_first(awkward, tmp_path):
+def test_a_second_export_loses_nothing(awkward, tmp_path):
     survey = p4dask.open_survey(awkward).select("a")
     p4dask.export(survey, tmp_path, layers="catalog")
     (tmp_path / "a/mine.qml").touch()
@@ -80,9 +82,23 @@ def test_a_second_export_replaces_only_the_first(awkward, tmp_path):
         assert (catalog.read(1)[:, 840:] == catalog.nodata).all()  # no volunteer looked there
     p4dask.export(survey, tmp_path, "catalog", layers="cnn_probability")
     names = {path.name for path in (tmp_path / "a").iterdir()}
-    assert names == {"cnn_probability.tif", "deposits.gpkg", "mine.qml"}
+    assert names == {"catalog.tif", "cnn_probability.tif", "deposits.gpkg", "mine.qml"}
     with rasterio.open(tmp_path / "a/cnn_probability.tif") as chance:
         values = chance.read(1) * chance.scales[0]
     np.testing.assert_allclose(values, survey["a"]["cnn_probability"], atol=1e-6)
+    first = pd.read_csv(tmp_path / "tile_coverage.csv")["Coverage"][0]
+    assert first == pytest.approx(plain(awkward, "a")["catalog"][:648, :840].mean())
+    with (tmp_path / "a/deposits.gpkg").open("ab") as file:
+        file.write(b"as if edited in QGIS")
+    with pytest.raises(p4dask.P4daskError, match="has changed since"):
+        p4dask.export(survey, tmp_path)
     with pytest.raises(p4dask.P4daskError, match="left alone"):
         p4dask.export(survey, tmp_path / "a")
+
+
+def test_a_lost_shard_is_never_exported_as_no_data(awkward, tmp_path):
+    store = shutil.copytree(awkward, tmp_path / "store")
+    (store / "a.zarr/isodata/c.1.0").unlink()
+    with pytest.raises(p4dask.P4daskError, match="has lost files"):
+        p4dask.export(p4dask.open_survey(store).select("a"), tmp_path / "out", layers="isodata")
+    assert not list(tmp_path.glob("out/a/*.tif"))

@@ -198,3 +198,12 @@ def test_a_bad_polygon_is_refused_with_the_cause(tmp_path, text, cause):
     (tmp_path / "a.geojson").write_text(text)
     with pytest.raises(P4daskError, match=cause):
         read_polygon(tmp_path / "a.geojson")
+
+
+@pytest.mark.parametrize(("west", "east"), [(0, 360), (-180, 180), (60, 300)])
+def test_a_wide_polygon_is_not_turned_inside_out(tmp_path, west, east):
+    (tmp_path / "a.wkt").write_text(shapely.box(west, -90, east, -80).wkt)
+    polygon = read_polygon(tmp_path / "a.wkt")
+    assert shapely.contains_xy(polygon, *projection()(180.7, -85.1))
+    radius = projection()(0, -80)[1]
+    assert polygon.area == pytest.approx(np.radians(east - west) * radius**2 / 2, rel=1e-3)

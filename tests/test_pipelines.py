@@ -56,7 +56,8 @@ def test_the_paper_from_download_to_figures_in_small(imagenet, archive, tmp_path
 
 
 @pytest.mark.parametrize("path", sorted(ROOT.glob("notebooks/*.ipynb")), ids=lambda path: path.name)
-def test_a_notebook_runs_and_draws(path, tmp_path):
+def test_a_notebook_runs_and_draws(path, archive, tmp_path):
+    archive.ithaca(tmp_path / "scratch")
     notebook = nbformat.read(path, as_version=4)
     nbclient.execute(notebook, cwd=tmp_path, timeout=600)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]

@@ -19,6 +19,7 @@ from p4dask.clusters.placement import Placement
 from p4dask.errors import P4daskError, some_of
 from p4dask.ground.overlap import common_ground, seen_every_year
 from p4dask.ground.polygons import read_polygon
+from p4dask.lazy.methods import ISODATA
 from p4dask.sources.locations import Where
 from p4dask.sources.products import MAP_SCALES, map_scale_of
 from p4dask.store.survey import Survey, as_survey
@@ -30,7 +31,7 @@ _SEASON = ["region", "mars_year", "ls", "method", "reduced_by", "model"]
 _UNMEASURED = {"no_common_ground": "share no ground", "outside_polygon": "lie outside the polygon"}
 _MEASURES = [
     *("area_km2", "coverage", "coverage_low", "coverage_high", "deposits_per_km2"),
-    *("median_size_m2", "wind_azimuth", "wind_confidence"),
+    *("median_size_m2", "smallest_m2", "wind_azimuth", "wind_confidence"),
 ]
 _COLUMNS = {
     "image": [
@@ -196,6 +197,9 @@ class _Region:
         self.seen = {strip.name: strip.seen for strip in strips if strip.ground.to_map}
         self.years = {strip.name: strip.manifest.attrs.get("mars_year") for strip in strips}
         self.shared = self._shared_by_years() if name else None
+        # A finer image shows smaller deposits, so all count only what the coarsest could.
+        scales = (map_scale_of(each.manifest.attrs, each.manifest.shape[2]) for each in strips)
+        self.smallest_m2 = ISODATA["smallest_px"] * max(scales)[0] ** 2
         models = {_model(strip, method) for strip in strips}
         if len(models) > 1:
             log.warning("%s: %s is from %d different models", self.title, method, len(models))
@@ -309,9 +313,11 @@ class _Region:
         if len(tables := [e.deposits for e in found if e.deposits is not None]) == len(found):
             deposits = pd.concat(tables)
             blown = wind.summarize(deposits)
+            sizes = deposits["area_m2"][deposits["area_m2"] >= self.smallest_m2]
             result |= {
-                "deposits_per_km2": len(deposits) / areas.sum(),
-                "median_size_m2": deposits["area_m2"].median(),
+                "deposits_per_km2": len(sizes) / areas.sum(),
+                "median_size_m2": sizes.median(),
+                "smallest_m2": self.smallest_m2,
                 "wind_azimuth": blown["azimuth"],
                 "wind_confidence": blown["confidence"],
             }

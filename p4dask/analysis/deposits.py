@@ -81,6 +81,8 @@ def deposit_tables(
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each observation's deposits, with outlines as WKB. The catalog's are its markings."""
     if method == CATALOG:
+        if masks := [k for k, v in survey.manifests.items() if "file" in v.layers[TRUTH]]:
+            log.warning("%s: the truth is a mask, which has no markings to list", some_of(masks))
         found: Iterable[pd.DataFrame] = (from_markings(survey, name) for name in survey)
     else:
         vane = vane or Vane.at()
@@ -115,10 +117,13 @@ def countable(table: pd.DataFrame) -> pd.DataFrame:
 
 
 def markings_of(survey: Survey, name: str) -> np.ndarray:
+    """Those that are centred in the stored image, which may be a part of the strip."""
     manifest = survey.manifests[name]
     if TRUTH not in manifest.layers:
         return np.empty((0, len(MARKING_COLUMNS)))
-    return read_table(survey.folders[name], manifest, "truth/markings")
+    markings = read_table(survey.folders[name], manifest, "truth/markings")
+    pixels = shapes.centres(markings) / manifest.reduced_by
+    return markings[((pixels >= 0) & (pixels < manifest.shape[:0:-1])).all(axis=1)]
 
 
 def from_markings(survey: Survey, name: str) -> pd.DataFrame:
@@ -139,15 +144,12 @@ def from_markings(survey: Survey, name: str) -> pd.DataFrame:
 
 
 def matched(table: pd.DataFrame, survey: Survey, name: str) -> pd.DataFrame:
-    """Each marking that is centred in the image, beside the deposit that holds its centre, if any.
+    """Each marking, beside the deposit that holds its centre, if any.
 
     The columns are its `kind`, the deposit's `found_as`, and for a fan the `error` of its angle.
     """
-    markings, (_, *size) = markings_of(survey, name), survey.manifests[name].shape
-    reduced_by = survey.manifests[name].reduced_by
-    pixels = np.floor(shapes.centres(markings) / reduced_by)
-    inside = ((pixels >= 0) & (pixels < size[::-1])).all(axis=1)
-    markings, points = markings[inside], shapely.points((pixels[inside] + 0.5) * reduced_by)
+    markings, reduced_by = markings_of(survey, name), survey.manifests[name].reduced_by
+    points = shapely.points((np.floor(shapes.centres(markings) / reduced_by) + 0.5) * reduced_by)
     outlines = shapely.from_wkb(table["outline"].to_numpy())
     holder, held = shapely.STRtree(points).query(outlines, "contains")
     found = table[["kind", "angle"]].iloc[holder].groupby(held).first()

@@ -44,7 +44,7 @@ def export(
     workers: int | None = None,
     progress: bool = True,
 ) -> None:
-    """Write the files of `p4dask export` into the folder `out`, in place of an earlier export's.
+    """Write the files of `p4dask export` into the folder `out`, over an earlier export's.
 
     `method`, by default `cnn`, gives the deposits and the coverage by tile. `layers` names the
     rasters, by default the image and every mask.
@@ -74,7 +74,7 @@ def write_all(
     tables = {name: f"{file_stem(name)}/{_DEPOSITS}" for name in survey}
     with placement.start(needs_of(survey)) as cluster:
         tiles = tile_coverage(survey, method)
-        output.replace_with([_FOOTPRINTS, _TILES, *rasters, *tables.values()])
+        output.reserve([_FOOTPRINTS, _TILES, *rasters, *tables.values()])
         save_csv(tiles, output.path / _TILES)
         _footprints(survey, output.path / _FOOTPRINTS)
         for name, table in deposits.deposit_tables(survey, method, Placement(), progress):
@@ -82,6 +82,8 @@ def write_all(
             outlines = frame.place(shapely.from_wkb(table.pop("outline").to_numpy()))
             with gis.whole(output.path / tables[name]) as path:
                 gis.write_features(path, "deposits", table, outlines, frame.crs, frame.tags)
+
+        output.seal([_FOOTPRINTS, _TILES, *tables.values()])
 
         paths, runner = list(rasters), Runner.on(cluster)
         with Progress({path: {"": sizes[path]} for path in paths}, progress, "rasters") as shown:
@@ -96,13 +98,16 @@ def write_all(
 
 def tile_coverage(survey: Survey, method: str) -> pd.DataFrame:
     """p4tools' columns. A tile with no deposit has a row, and one with no data has none."""
-    tiles = metrics(survey, "tile")
-    if method == deposits.CATALOG:
-        marked, bare = (tiles.eval(f"{a} + {b}") for a, b in (("tp", "fn"), ("fp", "tn")))
-        tiles = tiles.assign(coverage=(marked / (marked + bare)).astype(float))
+    if method == deposits.CATALOG:  # scored against itself, so that only labelled pixels count
+        scored = {"method": method}
+        own = (o.assign(truth=o[method].assign_attrs(scored)) for o in survey.values())
+        tiles = pd.concat(
+            metrics(o[["valid", method, "labelled", "truth", "tile_centres"]], "tile") for o in own
+        )
+        tiles["coverage"] = (tiles["tp"] / (tiles["tp"] + tiles["tn"])).astype(float)
     else:
-        tiles = tiles[tiles["method"] == method]
-    tiles = tiles.dropna(subset="coverage").drop_duplicates(["obsid", "tile_id"])
+        tiles = metrics(survey, "tile").query("method == @method")
+    tiles = tiles.dropna(subset="coverage")
     return tiles[["obsid", "tile_id", "coverage"]].rename(columns={"coverage": "Coverage"})
 
 

@@ -121,6 +121,7 @@ def write_raster(
                     file.write(values, window=window)
                     file.write_mask(masks.all(axis=0), window=window)
                 else:
+                    check_mask(values[values == NEVER_WRITTEN])
                     file.write(np.where(masks.all(axis=0), values, NEVER_WRITTEN), 1, window=window)
             factors = [2**n for n in range(1, 12) if max(height, width) / 2**n >= _BLOCK / 4]
             file.build_overviews(

@@ -30,7 +30,7 @@ class MethodError:
 
 
 # From benchmarks/held_out.py: real observations of left-out regions, at a tenth of full size.
-_MEASURED = {BUILT_IN: MethodError(0.225, 0.003), "isodata": MethodError(0.516, 0.03)}
+_MEASURED = {BUILT_IN: MethodError(0.26, 0.005), "isodata": MethodError(0.64, 0.1)}
 NO_ERROR = MethodError(0, 0)
 
 

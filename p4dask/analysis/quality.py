@@ -13,8 +13,8 @@ from p4dask.store.survey import Survey
 
 log = logging.getLogger(__name__)
 
-# The red band's range from its 2nd to its 98th percentile, over its median; and noise over range.
-_LEAST_CONTRAST, _MOST_NOISE = 0.2, 0.12
+# The red band's range over its median, and its noise over that range.
+_LEAST_CONTRAST, _MOST_NOISE = 0.45, 0.09
 _DEAD_SHARE, _GAP_SHARE = 0.35, 0.1
 # Methods disagree when their coverages differ by this factor, and by this much.
 _FACTOR, _DIFFERENCE = 2, 0.02

@@ -64,7 +64,7 @@ class Strip:
         return quality.image_flags(self.manifest, self.cells) + own
 
     def sample(self, method: str, within: shapely.Geometry | None) -> Sample | None:
-        """On the cells and deposits whose centres lie `within`; None if it saw nothing there."""
+        """On the cells centred `within`, and their deposits; None if it saw nothing there."""
         attrs, reduced_by = self.manifest.attrs, self.manifest.reduced_by
         km2 = self.ground.pixel_area_m2.value / 1e6
         if method not in self.cells:  # the catalog's totals, from the metadata
@@ -77,9 +77,11 @@ class Strip:
         if within is not None:
             centres = (cells[["x", "y"]].to_numpy().T + 0.5) * self.side * reduced_by
             cells = cells[shapely.contains_xy(within, *self.ground.map_xy(*centres))]
-        if within is not None and found is not None:
-            places = self.ground.map_xy(found["centre_x"], found["centre_y"])
-            found = found[shapely.contains_xy(within, *places)]
+        if found is not None:
+            own = found[["centre_y", "centre_x"]] // (self.side * reduced_by)
+            found = found[
+                pd.MultiIndex.from_frame(own).isin(pd.MultiIndex.from_frame(cells[["y", "x"]]))
+            ]
         if cells.empty:
             return None
         marked, looked = cells.groupby("y")[[method, seen]].sum().to_numpy(np.int64).T

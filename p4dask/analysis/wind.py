@@ -26,6 +26,16 @@ _COLUMNS = [
     *("method", "angle", "azimuth", "confidence", "fans", "spread", "length_m", "length_px"),
     *("second_angle", "second_azimuth", "second_share", "deposits", "reduced_by"),
 ]
+# All that wind needs of a deposit, when many observations' are held at once.
+FOR_WIND = [
+    "direction_confidence",
+    "angle",
+    "azimuth",
+    "distance",
+    "area_px",
+    "area_m2",
+    "reduced_by",
+]
 
 Tables = Iterable[tuple[str, pd.DataFrame]]
 
@@ -51,7 +61,9 @@ def wind(
 
 def pointing(deposits: pd.DataFrame) -> pd.DataFrame:
     """The fans whose direction counts."""
-    return deposits[(deposits["kind"] == "fan") & (deposits["direction_confidence"] >= SURE_ENOUGH)]
+    return deposits[
+        deposits["distance"].notna() & (deposits["direction_confidence"] >= SURE_ENOUGH)
+    ]
 
 
 def summarize(deposits: pd.DataFrame, north: float | None = None) -> dict[str, Any]:
@@ -120,7 +132,8 @@ def _by_region(survey: Survey, tables: Tables) -> Iterator[dict[str, Any]]:
             if np.isnan((ground := survey.georeference(name)).north_azimuth.value):
                 log.warning("%s: left out, for lack of north: %s", name, ground.lack)
                 table = table.iloc[:0]
-            group.append(countable(table))
+            group.append(countable(table)[FOR_WIND])
     for (region, reduced_by), group in sorted(groups.items()):
-        row = {"region": region, "reduced_by": reduced_by, "observations": len(group)}
+        used = sum(len(table) > 0 for table in group)
+        row = {"region": region, "reduced_by": reduced_by, "observations": used}
         yield row | summarize(pd.concat(group))

@@ -12,7 +12,7 @@ from matplotlib.figure import Figure
 
 from p4dask.analysis.deposits import countable
 from p4dask.analysis.saving import file_stem, save_figure
-from p4dask.analysis.wind import Tables, pointing, summarize
+from p4dask.analysis.wind import FOR_WIND, Tables, pointing, summarize
 from p4dask.geometry import Span, cut
 from p4dask.lazy.images import origin, require
 from p4dask.store.outputs import OutputFolder
@@ -27,9 +27,12 @@ def plot_rose(deposits: pd.DataFrame, title: str = "") -> Figure:
 
     North is up. For one image whose north is not known, the rose lies as the image does.
     """
-    deposits = countable(deposits)
+    return rose(countable(deposits), title, deposits["obsid"].nunique() > 1)
+
+
+def rose(deposits: pd.DataFrame, title: str, pooled: bool) -> Figure:
     fans = pointing(deposits)
-    by_north = fans["azimuth"].notna().any() or deposits["obsid"].nunique() > 1
+    by_north = pooled or fans["azimuth"].notna().any()
     column = "azimuth" if by_north else "angle"
     found: Mapping[str, Any] = summarize(deposits, None if by_north else np.nan)
     figure = Figure((3.3, 3.7), dpi=110, layout="constrained")
@@ -119,7 +122,7 @@ def saving_figures(
         save_figure(plot_rose(table, name), folder / own[name][0])
         save_figure(plot_arrows(survey[name], table), folder / own[name][1])
         if name in titles:
-            pooled.setdefault(titles[name], []).append(countable(table))
+            pooled.setdefault(titles[name], []).append(countable(table)[FOR_WIND])
         yield name, table
     for title, group in pooled.items():
-        save_figure(plot_rose(pd.concat(group), title), folder / paths[title])
+        save_figure(rose(pd.concat(group), title, len(group) > 1), folder / paths[title])

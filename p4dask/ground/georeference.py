@@ -75,6 +75,7 @@ class Georeference:
         return self.on_map(shapely.box(0, 0, *self.size)) if self.to_map else None
 
     def summary(self) -> dict[str, Any]:
+        """As a row of `Survey.geometry`."""
         row: dict[str, Any] = {}
         for name in ("north_azimuth", "pixel_area_m2"):
             known: Value = getattr(self, name)

@@ -52,7 +52,7 @@ def read_polygon(path: Where) -> shapely.Geometry:
                 "longitude and then a latitude, such as 180.7 -85.1."
             )
         parts = [_from_degrees(part) for part in parts]
-    return shapely.union_all(shapely.make_valid(parts))
+    return shapely.union_all(shapely.make_valid(parts, method="structure", keep_collapsed=False))
 
 
 def _read(path: Path) -> tuple[np.ndarray, str | None]:
@@ -67,10 +67,12 @@ def _read(path: Path) -> tuple[np.ndarray, str | None]:
 
 
 def _from_degrees(polygon: shapely.Polygon) -> shapely.Polygon:
-    """Each edge takes the short way round, as it must at Ithaca, which lies on longitude 180."""
+    """A short edge may cross longitude 0 or 180, as one must at Ithaca. A whole turn stays one."""
     rings = []
     for ring in shapely.get_rings(polygon):
         longitude, latitude = shapely.get_coordinates(ring).T
-        line = shapely.linestrings(np.unwrap(longitude, period=360), latitude).segmentize(0.1)
+        steps = np.diff(longitude, prepend=longitude[0])
+        jumps = np.sign(steps) * ((np.abs(steps) > 270) & (np.abs(steps) < 360))
+        line = shapely.linestrings(longitude - 360 * jumps.cumsum(), latitude).segmentize(0.1)
         rings.append(np.column_stack(projection()(*shapely.get_coordinates(line).T)))
     return shapely.Polygon(rings[0], rings[1:])

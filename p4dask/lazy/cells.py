@@ -25,7 +25,7 @@ def count_cells(observation: xr.Dataset, methods: Sequence[str]) -> Delayed:
     """A row per cell: `y` and `x`, its numbers; and its pixels in `valid`, `colour` and each mask.
 
     With truth, `labelled` and `catalog` count too. The table's `attrs` hold the red band's
-    `levels` (2nd, 50th and 98th percentiles) and its `noise`, a standard deviation.
+    `levels` (the 0.1, 50 and 99.9 percentiles) and its `noise`, a standard deviation.
     """
     names = ["valid", "colour", *methods, *["labelled", "catalog"] * ("catalog" in observation)]
     red = observation["image"].sel(band="red").data
@@ -64,7 +64,7 @@ def _table(parts: list[tuple[np.ndarray, ...]], names: list[str]) -> pd.DataFram
     table = pd.DataFrame(counts.reshape(-1, len(names)), columns=names).assign(y=y, x=x)
     red, rough = np.sum([part[2] for part in parts], axis=0).cumsum(axis=1)
     table.attrs = {
-        "levels": np.searchsorted(red, red[-1] * np.array([0.02, 0.5, 0.98])).tolist(),
+        "levels": np.searchsorted(red, red[-1] * np.array([0.001, 0.5, 0.999])).tolist(),
         "noise": float(np.searchsorted(rough, rough[-1] / 2) / 6 / 0.6745),
     }
     return table

@@ -43,7 +43,7 @@ def count(
 
 
 def check_mask(masks: np.ndarray) -> None:
-    if masks.max() > 1:
+    if masks.max(initial=0) > 1:
         raise P4daskError(
             "A mask holds values other than 0 and 1. If it is from a store, it was being "
             "rewritten, or has lost files: open the store again."

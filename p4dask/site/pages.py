@@ -34,6 +34,7 @@ _COLUMNS = {
     "catalog": ("Catalog", "{:.1%}"),
     "deposits_per_km2": ("Deposits per km²", "{:.0f}"),
     "wind_azimuth": ("Wind towards", "{:.0f}°"),
+    "shared_ground": ("Seen every year", "{:.0%}"),
     "north_azimuth": ("North in image", "{:.0f}°"),
     "flags": ("Flags", "{}"),
 }
@@ -45,7 +46,7 @@ class View:
 
     layers: list[pyramids.Layer]
     rose: Pictures
-    arrows: list[Any]
+    arrows: np.ndarray
 
 
 def write(
@@ -91,7 +92,13 @@ def write(
             links[name],
             environment.get_template("observation.html").render(own | common, data=data),
         )
-    listed = {"rows": rows, "links": links, "regions": regions, "excluded": excluded}
+    listed: dict[str, Any] = {
+        "rows": rows,
+        "links": links,
+        "regions": regions,
+        "excluded": excluded,
+    }
+    listed["sharing"] = {region: _sharing(own) for region, own in table.groupby("region")}
     page = environment.get_template(INDEX).render(listed | common, data=_map(survey, links))
     save(INDEX, page)
 
@@ -100,6 +107,19 @@ def _cell(column: Any, value: Any) -> dict[str, Any]:
     (heading, style), blank = _COLUMNS[column], pd.isna(value)
     number = None if blank or isinstance(value, str) else float(value)
     return {"heading": heading, "text": "" if blank else style.format(value), "number": number}
+
+
+def _sharing(rows: pd.DataFrame) -> str:
+    """How far a region's years can be compared on whole strips."""
+    if rows["mars_year"].nunique() < 2:
+        return ""
+    if np.isnan(share := rows["shared_ground"].mean()):
+        return (
+            "It is not known whether the years share any ground, so a change may be one of place."
+        )
+    if not share:
+        return "The years share no ground, so a change may be one of place."
+    return f"On average, {share:.0%} of a strip's ground was seen in every year."
 
 
 def _viewer(survey: Survey, name: str, view: View) -> dict[str, Any]:
@@ -111,7 +131,7 @@ def _viewer(survey: Survey, name: str, view: View) -> dict[str, Any]:
         "halvings": pyramids.halvings(height, width),
         "metres": None if np.isnan(area) else area**0.5 * manifest.reduced_by,
         "layers": [f"../{layer.pictures.url}" for layer in view.layers],
-        "arrows": view.arrows,
+        "arrows": view.arrows.tolist(),
     }
 
 

@@ -3,7 +3,6 @@
 import logging
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -24,10 +23,6 @@ from p4dask.store.survey import Survey, as_survey
 log = logging.getLogger(__name__)
 
 _MOST_ARROWS = 5000
-_FOR_A_ROSE = [
-    *("obsid", "method", "kind", "direction_confidence", "angle", "azimuth", "distance"),
-    *("area_px", "area_m2", "reduced_by"),
-]
 
 
 def report(
@@ -88,19 +83,16 @@ class Report:
             placed = any(survey.georeference(name).to_map for name in survey)
             question = replace(self.question, common_ground=placed)
             tables = tabulate(self.whole, self.chosen, question, here, progress)
-            found = {
-                name: deposits.countable(table)
-                for name, table in deposits.deposit_tables(survey, method, here, progress)
-            }
+            found, arrows = {}, {}
+            for name, table in deposits.deposit_tables(survey, method, here, progress):
+                counted = deposits.countable(table)
+                found[name], arrows[name] = counted[wind.FOR_WIND], _arrows(counted)
             roses = {name: _rose([table], name) for name, table in found.items()}
             regions = self._regions(tables, found)
             figures = [*roses.values(), *(each for own in regions.values() for each in own)]
             pictures.make(site, self.tiles + figures, Runner.on(cluster), progress)
 
-        views = {
-            name: pages.View(self.layers[name], roses[name], _arrows(table))
-            for name, table in found.items()
-        }
+        views = {name: pages.View(self.layers[name], roses[name], arrows[name]) for name in found}
         pages.write(self.output, survey, method, tables[0], views, regions, excluded)
         pictures.remove_others(site, self.tiles + figures)
         return site / pages.INDEX
@@ -123,14 +115,14 @@ class Report:
 
 
 def _rose(tables: list[pd.DataFrame], title: str) -> pictures.Pictures:
-    pooled = pd.concat([table[_FOR_A_ROSE] for table in tables], ignore_index=True)
-    return pictures.figure(wind_figures.plot_rose, pooled, title)
+    pooled = pd.concat(tables, ignore_index=True)
+    return pictures.figure(wind_figures.rose, pooled, title, len(tables) > 1)
 
 
-def _arrows(table: pd.DataFrame) -> list[Any]:
+def _arrows(table: pd.DataFrame) -> np.ndarray:
     """Each fan's source and tip, in stored pixels."""
     fans = wind.pointing(table).nlargest(_MOST_ARROWS, "direction_confidence")
     x, y, length = (fans[key] / fans["reduced_by"] for key in ("image_x", "image_y", "distance"))
     heading = np.radians(fans["angle"])
     ends = [x, y, x + length * np.cos(heading), y + length * np.sin(heading)]
-    return np.column_stack(ends).round(1).tolist()
+    return np.column_stack(ends).round(1)

@@ -115,7 +115,8 @@ def read_table(location: Location) -> Table:
     cells = cells[~cells[key].str.lower().isin(_KEYS)]  # headers of tables joined end to end
     if (unnamed := cells[key].isna()).any():
         raise P4daskError(f"{location}, line {unnamed.idxmax()}: {key} is blank.")
-    obsids = cells[key].map({text: observation_key(text) for text in cells[key].unique()})
+    names = cells[key].str.replace(r"^'([-=+@])", r"\1", regex=True)  # as our own CSV guards them
+    obsids = names.map({text: observation_key(text) for text in names.unique()})
     return Table(location, cells.drop(columns=list(_KEYS), errors="ignore"), obsids)
 
 

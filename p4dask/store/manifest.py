@@ -83,7 +83,8 @@ class Manifest:
     @property
     def sources(self) -> dict[str, str]:
         """Where each of the metadata came from."""
-        return {key: each for each in _METADATA_SOURCES for key in self.metadata.get(each, {})}
+        ours = {key: each for each in _METADATA_SOURCES for key in self.metadata.get(each, {})}
+        return dict.fromkeys(self.added_attrs, "user") | ours
 
     def fingerprint_of(self, layer: str) -> str | None:
         return self.layers.get(layer, {}).get("fingerprint")

@@ -30,28 +30,40 @@ class OutputFolder:
     def __init__(self, path: Path, command: str) -> None:
         self.path, self.command, self._marker = path, command, Location.of(path / OUTPUT_MARKER)
         try:
-            self._ours = set(json.loads(files.get(self._marker) or "")[command])
+            # Each file's digest, if it has been sealed.
+            self._ours: dict[str, str] = dict(json.loads(files.get(self._marker) or "")[command])
         except (ValueError, KeyError, TypeError):
-            self._ours = set()
+            self._ours = {}
             if path.is_file() or any(path.glob("*")):
                 raise P4daskError(
                     f"{path}: exists and was not written by `p4dask {command}`, so it is left "
-                    "alone. Choose another --out."
+                    "alone. Choose another folder."
                 ) from None
 
-    def reserve(self) -> None:
-        """Mark the folder as this command's, and keep what is in it."""
-        files.put(self._marker, json.dumps({self.command: sorted(self._ours)}).encode())
+    def reserve(self, names: Iterable[str] = ()) -> None:
+        """Put the folder, and these relative paths, on record as this command's."""
+        names = list(names)
+        for name in filter(lambda name: (self.path / name).exists(), names):
+            if name not in self._ours:
+                raise P4daskError(f"{self.path / name}: was not written by p4dask. Move it.")
+            if self._ours[name] and self._ours[name] != Location.of(self.path / name).sha256():
+                raise P4daskError(
+                    f"{self.path / name}: has changed since p4dask wrote it. Move it."
+                )
+        self._ours |= dict.fromkeys(names, "")
+        files.put(self._marker, json.dumps({self.command: self._ours}).encode())
+
+    def seal(self, names: Iterable[str]) -> None:
+        """For files that people edit: a later run will refuse to replace one that has changed."""
+        self._ours |= {name: Location.of(self.path / name).sha256() for name in names}
+        self.reserve()
 
     def replace_with(self, names: Iterable[str]) -> None:
         """Remove the last run's files, and put these relative paths on record as this run's."""
-        names = sorted(names)
-        for name in names:
-            if name not in self._ours and (self.path / name).exists():
-                raise P4daskError(f"{self.path / name}: was not written by p4dask. Move it.")
+        self.reserve(names := sorted(names))
         # Tables first, so that no list names a file that is gone.
         old = sorted((self.path / name for name in self._ours), key=lambda p: p.suffix != ".csv")
         inside = [path for path in old if path.resolve().is_relative_to(self.path.resolve())]
         files.remove(*map(Location.of, inside))
-        self._ours = set(names)
-        self.reserve()
+        self._ours = {}
+        self.reserve(names)

@@ -12,7 +12,7 @@ from dataclasses import asdict
 from pathlib import Path
 
 import keras
-from fitting import Settings, calibrate, fit_deposits, fit_edges
+from fitting import Settings, calibrate, fit_deposits, fit_edges, unlearn_shadows
 from material import FOLDS, prepared
 from real import Observation
 
@@ -47,6 +47,7 @@ def main() -> None:
     fit_deposits(network, scenes, observations, settings, checkpoint)
     fit_edges(network, scenes, settings)
     calibrate(network, observations)
+    unlearn_shadows(network, scenes, observations, settings)
     save_model(
         network,
         folder,

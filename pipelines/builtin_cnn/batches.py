@@ -155,6 +155,24 @@ def coarse_batches(
     return in_batches(sample, size)
 
 
+def dim_batches(
+    rng: np.random.Generator, scenes: np.ndarray, observations: list[Observation], size: int
+) -> Iterator[Batch]:
+    """Bare ground that is far darker than its image's mean, as a slope turned from the sun is."""
+    halves = np.array([halved(np.float32(scene)) for scene in scenes])
+
+    def sample() -> Batch:
+        ground, slopes = halves[rng.integers(len(halves), size=2)]
+        real = rng.random() < 0.3
+        picture = (
+            reversed_ground(rng, pick(rng, observations)) if real else synthetic_ground(rng, ground)
+        )
+        picture.bands, picture.mask = picture.bands * rng.uniform(0.25, 0.6), 0 * picture.mask
+        return turned_anyhow(rng, restretched(rng, picture, slopes[4], 0.7))
+
+    return in_batches(sample, size)
+
+
 def fine_batches(rng: np.random.Generator, scenes: np.ndarray, size: int) -> Iterator[Batch]:
     """On the network's own grid, for its edges. A third have no more detail than a tenth has."""
 

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import keras
 import numpy as np
-from batches import Batch, coarse_batches, fine_batches
+from batches import Batch, coarse_batches, dim_batches, fine_batches
 from real import Observation, level_for_area, logits, relabel
 from scipy import stats
 
-from p4dask.models.folder import save_arrays
+from p4dask.models.folder import build_network, save_arrays
 from p4dask.models.recipes import entropy_and_jaccard
 
 
@@ -20,13 +20,14 @@ class Settings:
     seed: int = 0
     scenes: int = 1000
     rounds: int = 4
-    steps: int = 600  # in each round
+    steps: int = 1000  # in each round
     batch: int = 16
     rate: float = 3e-3
     real_share: float = 0.65
     darkness: float = 1.0  # logits per standard deviation of it, in the masks of real scenes
     stretch: float = 0.7
     edge_steps: int = 300
+    shadow_steps: int = 250
 
 
 def at_a_tenth(network: keras.Model) -> keras.Model:
@@ -87,6 +88,33 @@ def calibrate(network: keras.Model, observations: list[Observation]) -> None:
         line = stats.theilslopes(levels, scales, method="joint")
         network.get_layer("coarse_logit").bias.assign_sub([line.intercept])
         network.get_layer("scale_logit").kernel.assign_sub(np.full((1, 1, 1, 1), line.slope))
+
+
+def unlearn_shadows(
+    network: keras.Model, scenes: np.ndarray, observations: list[Observation], settings: Settings
+) -> None:
+    """Mark nothing on dim, bare ground, and elsewhere go on saying what it says now."""
+    teacher = build_network("cnn")
+    for layer in filter(lambda layer: layer.weights, teacher.layers):
+        layer.set_weights(network.get_layer(layer.name).get_weights())
+    teacher, rng = without_edges(teacher), np.random.default_rng(settings.seed)
+    _train_only(network, edges=False)
+    for layer in network.layers:
+        layer.trainable &= not isinstance(layer, keras.layers.BatchNormalization)
+    model = without_edges(network)
+    rate = keras.optimizers.schedules.CosineDecay(settings.rate / 10, settings.shadow_steps)
+    model.compile(keras.optimizers.Adam(rate), _entropy)
+
+    def mixed(usual: Batch, dim: Batch) -> Batch:
+        usual[1][..., :1] = teacher.predict_on_batch(usual[0])
+        return np.concatenate([usual[0], dim[0]]), np.concatenate([usual[1], dim[1]])
+
+    usual = coarse_batches(rng, scenes, observations, 11, settings.real_share, settings.stretch)
+    fit(model, map(mixed, usual, dim_batches(rng, scenes, observations, 5)), settings.shadow_steps)
+
+
+def _entropy(target, chance):
+    return keras.ops.binary_crossentropy(target[..., :1], chance) * target[..., 1:]
 
 
 def fit(model: keras.Model, batches: Iterator[Batch], steps: int) -> None:
