@@ -29,7 +29,7 @@ FOLDER = click.Path(file_okay=False, path_type=Path)
 main = click.Group(help=__doc__)
 
 
-def synthetic_store(work: Path, count: int, shape: tuple[int, int]) -> Path:
+def synthetic_store(work: Path, count: int, shape: tuple[int, int], bare_rows: int = 0) -> Path:
     """Two regions, which differ in their ground, their wind and the size of their deposits."""
     for part in ("images", "catalog"):
         (work / part).mkdir(parents=True, exist_ok=True)
@@ -40,7 +40,8 @@ def synthetic_store(work: Path, count: int, shape: tuple[int, int]) -> Path:
             np.random.default_rng(seed),
             list(regions.items())[seed % 2],
         )
-        markings = synthetic.random_markings(rng, shape, np.prod(shape) // 14_000, radius, wind)
+        marked = shape[0] - bare_rows, shape[1]
+        markings = synthetic.random_markings(rng, marked, np.prod(marked) // 14_000, radius, wind)
         cover = synthetic.dust(rng, shape, markings, softness=0.15)
         grey = synthetic.ground(rng, shape, roughness) * (1 - 0.75 * cover)
         pixels = np.uint8(np.clip(grey[..., None] * (160, 130, 115), 0, 255))
@@ -87,7 +88,7 @@ def memory(work: Path) -> None:
     work.mkdir(parents=True, exist_ok=True)
     for count in (4, 40):
         with tempfile.TemporaryDirectory(dir=work) as temporary:
-            store = synthetic_store(Path(temporary), count, (3072, 2024))
+            store = synthetic_store(Path(temporary), count, (3072, 2024), bare_rows=1400)
             for architecture in ("cnn", "hrnet", "resnet50"):
                 command = [sys.executable, "-m", "p4dask", "train", store, "--steps", "12"]
                 command += ["--architecture", architecture, "--out", store.parent / architecture]
