@@ -7,22 +7,14 @@ writes WORK_FOLDER/foldN for `benchmarks/held_out.py`. A stopped run resumes at 
 """
 
 import argparse
-from collections import Counter
 from dataclasses import asdict
 from pathlib import Path
 
 import keras
 from fitting import Settings, calibrate, fit_deposits, fit_edges, unlearn_shadows
-from material import FOLDS, prepared
-from real import Observation
+from material import FOLDS, prepared, without_group
 
-from p4dask.learning.crossval import group_regions
 from p4dask.models.folder import build_network, save_model
-
-
-def site(observation: Observation) -> str:
-    """Neighbours such as Inca_City and Inca_City_Ridges are left out together."""
-    return observation.region.split("_")[0]
 
 
 def main() -> None:
@@ -37,8 +29,7 @@ def main() -> None:
 
     scenes, observations = prepared(args.reference, args.mosaics, args.work, settings.scenes)
     if args.fold is not None:
-        left_out = group_regions(Counter(map(site, observations)), FOLDS)[args.fold]
-        observations = [each for each in observations if site(each) not in left_out]
+        observations, _ = without_group(observations, args.fold, FOLDS)
     folder = args.work / ("cnn" if args.fold is None else f"fold{args.fold}")
     checkpoint = folder.with_suffix(".checkpoint.npz")
 

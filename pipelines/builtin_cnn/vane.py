@@ -1,8 +1,9 @@
-"""Rebuild the vane's weights, with the help of a `cnn`. docs/wind.md says how it learns.
+"""Rebuild the vane's weights, with the built-in `cnn`'s help. docs/wind.md says how it learns.
 
-    python pipelines/builtin_cnn/vane.py REFERENCE_DATA TENTH_SIZE_MOSAICS WORK_FOLDER CNN...
+    python pipelines/builtin_cnn/vane.py REFERENCE_DATA TENTH_SIZE_MOSAICS WORK_FOLDER [--half N]
 
-Each CNN is a model folder, and gets the `vane.npz`. It learns only from what all of them saw.
+It writes WORK_FOLDER/vane.npz. With `--half N` it leaves half of the regions out, and writes
+vaneN.npz, and their names in vaneN.txt, for `benchmarks/wind.py`.
 """
 
 import argparse
@@ -16,7 +17,7 @@ import plumes
 from drawn import halved
 from fitting import Settings, fit, without_edges
 from keras import ops
-from material import prepared
+from material import prepared, without_group
 from real import Observation, logits
 from scipy import ndimage
 
@@ -106,16 +107,19 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     for name in ("reference", "mosaics", "work"):
         parser.add_argument(name, type=Path)
-    parser.add_argument("cnn", type=Path, nargs="+")
+    parser.add_argument("--half", choices=["0", "1"], default="")
     parser.add_argument("--steps", type=int, default=4000)
     parser.add_argument("--scenes", type=int, default=Settings.scenes)
     args = parser.parse_args()
 
     grounds, real = prepared(args.reference, args.mosaics, args.work, args.scenes)
-    models = [folder.read_model(path) for path in args.cnn]
-    real = [each for each in real if all(each.name in model.seen for model in models)]
+    weights = args.work / f"vane{args.half}.npz"
+    if args.half:
+        real, left_out = without_group(real, int(args.half), 2)
+        weights.with_suffix(".txt").write_text("\n".join(sorted(left_out)))
     keras.utils.set_random_seed(0)
-    finder, vane = without_edges(folder.load_network(models[0])), folder.build_network("vane")
+    finder = without_edges(folder.load_network(folder.read_model(folder.BUILT_IN)))
+    vane = folder.build_network("vane")
     for observation in real:
         label(finder, observation)
     drawn = np.array([plumes.scene(seed) for seed in range(3 * args.scenes)])
@@ -124,8 +128,7 @@ def main() -> None:
     rng = np.random.default_rng(0)
     fit(vane, first_lessons(rng, drawn), PLAIN_STEPS)
     fit(vane, lessons(rng, grounds, drawn, real), args.steps)
-    for path in args.cnn:
-        folder.save_weights(vane, path / "vane.npz")
+    folder.save_weights(vane, weights)
 
 
 if __name__ == "__main__":
