@@ -43,6 +43,9 @@ class Span:
         """The pixels of both, which must overlap."""
         return Span(max(self.start, other.start), min(self.stop, other.stop))
 
+    def after(self, offset: int) -> "Span":
+        return Span(self.start + offset, self.stop + offset)
+
     def within(self, outer: "Span") -> "Span":
         """The same pixels, counted from the start of `outer`."""
         return Span(self.start - outer.start, self.stop - outer.start)

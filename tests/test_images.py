@@ -8,6 +8,7 @@ import tifffile
 from PIL import Image
 
 import p4dask
+from p4dask.geometry import cut
 from p4dask.sources import images
 from tests.helpers import save, scene
 
@@ -76,10 +77,29 @@ def test_windows_equal_a_whole_decode_and_each_is_decoded_once(tmp_path, monkeyp
     monkeypatch.setattr(images, "_MOST_VALUES", 1)
     monkeypatch.setattr(images.jp2, "decode", lambda *args: calls.append(args) or decode(*args))
     p4dask.run(path, tmp_path / "store", methods=["isodata"])
-    assert sorted(len(call[1]) for call in calls) == [1024, 1024, 1052]
+    assert sorted(len(rows) for call in calls for rows in call[1]) == [1024, 1024, 1052]
     stored = p4dask.open_survey(tmp_path / "store")["a"]
     for name in whole:
         np.testing.assert_array_equal(stored[name], whole[name])
+
+
+@pytest.mark.parametrize("quicklook", [False, True])
+@pytest.mark.parametrize(
+    ("options", "decoders"),
+    [({}, 1), ({"cratios": [10], "irreversible": True}, 1), ({"tilesize": (1500, 64)}, 3)],
+    ids=["lossless", "lossy", "tiled"],
+)
+def test_the_pieces_of_a_window_share_a_decoder(
+    tmp_path, monkeypatch, options, decoders, quicklook
+):
+    step = 8 if quicklook else 1
+    path = save(tmp_path / "a.jp2", ten_bit((3100, 90)) // 2 + 250, **options)
+    made, decoder = [], images.jp2._decoder
+    monkeypatch.setattr(images.jp2, "_decoder", lambda *args: made.append(1) or decoder(*args))
+    pieces = images.jp2.decode(str(path), cut(-(-3100 // step), 1280 // step), step)
+    whole = images.jp2.load_glymur().Jp2kr(path)[::step, ::step]
+    np.testing.assert_array_equal(np.hstack(list(pieces)), np.moveaxis(whole, -1, 0))
+    assert len(made) == decoders
 
 
 @pytest.mark.parametrize("suffix", [".jp2", ".j2k", ".png", ".jpg", ".tif"])

@@ -6,7 +6,7 @@ from p4dask.geometry import blocks
 from p4dask.jobs.plan import Plan
 from p4dask.jobs.requests import Request
 from p4dask.models.folder import ARCHITECTURES
-from p4dask.sources.images import JP2, JP2_BYTES_PER_VALUE, Header
+from p4dask.sources.images import JP2, Header
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 
 # Up to this size an observation is one task: a round trip per step would cost more than the work.
@@ -22,7 +22,7 @@ _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 # Bytes of memory: a worker at rest, and with TensorFlow; a network's work on each pixel of a patch.
 _PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
 _PER_PATCH_PIXEL = {"cnn": 200, "hrnet": 500}
-_PER_BLOCK_PIXEL = 40
+_PER_BLOCK_PIXEL, _PER_PIECE_VALUE = 40, 11
 
 
 @dataclass(frozen=True, slots=True)
@@ -80,7 +80,7 @@ def estimate(request: Request, plan: Plan) -> Cost:
 
 def _decode_bytes(header: Header, file_bytes: int) -> float:
     """A decoder holds the whole file beside one window, and OpenJPEG widens values to 32 bits."""
-    values = max(map(len, header.windows)) * header.width * header.planes
-    return file_bytes + values * (
-        JP2_BYTES_PER_VALUE if header.format == JP2 else header.value_bytes + 3
-    )
+    rows, per_row = max(map(len, header.windows)), header.width * header.planes
+    if header.format != JP2:
+        return file_bytes + rows * per_row * (header.value_bytes + 3)
+    return file_bytes + per_row * (2 * rows + _PER_PIECE_VALUE * min(rows, header.piece_rows))

@@ -24,13 +24,30 @@ class Histogram:
 
 def histogram(image: np.ndarray, valid: np.ndarray, colour: np.ndarray) -> Histogram:
     """Count the valid pixels of `image` (band, y, x) uint8, red first, by colour."""
-    packed = np.zeros(valid.shape, np.uint32)
-    for index, band in enumerate(image):
-        packed |= band.astype(np.uint32) << (8 * index)
-    red_only = colour == 0
-    packed[red_only] = packed[red_only] & 0xFF | _RED_ONLY
-    keys, counts = np.unique(packed[valid != 0], return_counts=True)
-    return Histogram(keys, counts.astype(np.int64))
+    counts, keys = np.zeros(_RED_ONLY + 256, np.uint32), np.empty(valid.size, np.uint32)
+    keys = np.sort(keys[: _tally(image, valid, colour, counts, keys)])
+    return Histogram(keys, counts[keys].astype(np.int64))
+
+
+@numba.njit(nogil=True)
+def _tally(
+    image: np.ndarray, valid: np.ndarray, colour: np.ndarray, counts: np.ndarray, keys: np.ndarray
+) -> int:
+    """Count each packed colour, list those that occur in `keys`, and say how many do."""
+    found, three = 0, len(image) == 3
+    for y in range(valid.shape[0]):
+        for x in range(valid.shape[1]):
+            if valid[y, x]:
+                key = np.int64(image[0, y, x])
+                if not colour[y, x]:
+                    key |= _RED_ONLY
+                elif three:
+                    key |= np.int64(image[1, y, x]) << 8 | np.int64(image[2, y, x]) << 16
+                if not counts[key]:
+                    keys[found] = key
+                    found += 1
+                counts[key] += 1
+    return found
 
 
 def merge(*parts: Histogram) -> Histogram:
@@ -110,7 +127,6 @@ def iterate(
     return sizes
 
 
-@numba.njit(nogil=True)
 def darkest_class(
     image: np.ndarray, valid: np.ndarray, colour: np.ndarray, means: np.ndarray
 ) -> np.ndarray:
@@ -119,22 +135,37 @@ def darkest_class(
     An image of one class has no ground for anything to be darker than, and so no deposit.
     """
     mask = np.zeros(valid.shape, np.uint8)
-    if len(means) < 2:
-        return mask
+    if len(means) > 1:
+        limits = _red_limits(means), _red_limits(means[:, :1])[0, 0]
+        _mark(image, valid, colour, *limits, mask)
+    return mask
+
+
+def _red_limits(means: np.ndarray) -> np.ndarray:
+    """(256, 256) int16: by the other two bands, the brightest red that is nearest the first mean.
+
+    The border with each other class is a plane, and the first class lies on its darker side.
+    """
+    first, *others = np.pad(means, [(0, 0), (0, 3 - means.shape[1])])
+    limits, values = np.full((256, 256), 255.0), np.arange(256)
+    for mean in others:
+        red, green, blue = 2 * (mean - first)
+        room = (mean @ mean - first @ first) - green * values[:, None] - blue * values
+        limits = np.minimum(limits, room / red if red else np.where(room < 0, -1, 255))
+    return np.floor(limits.clip(-1)).astype(np.int16)
+
+
+@numba.njit(nogil=True)
+def _mark(
+    image: np.ndarray,
+    valid: np.ndarray,
+    colour: np.ndarray,
+    limits: np.ndarray,
+    red_only_limit: int,
+    mask: np.ndarray,
+) -> None:
+    red, green, blue = image[0], image[len(image) // 2], image[-1]
     for y in range(valid.shape[0]):
         for x in range(valid.shape[1]):
-            if not valid[y, x]:
-                continue
-            bands = means.shape[1] if colour[y, x] else 1
-            first = 0.0
-            for k in range(len(means)):
-                distance = 0.0
-                for band in range(bands):
-                    distance += (image[band, y, x] - means[k, band]) ** 2
-                if k == 0:
-                    first = distance
-                elif distance < first:
-                    break
-            else:
-                mask[y, x] = 1
-    return mask
+            limit = limits[green[y, x], blue[y, x]] if colour[y, x] else red_only_limit
+            mask[y, x] = (valid[y, x] != 0) & (red[y, x] <= limit)

@@ -3,8 +3,8 @@
 import math
 import os
 import struct
-from collections.abc import Iterator
-from contextlib import contextmanager
+from collections.abc import Generator, Iterable, Iterator, Sequence
+from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import PurePath
 from typing import BinaryIO
@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from p4dask.errors import P4daskError, describe
-from p4dask.geometry import SHARD_ROWS, Span, cut
+from p4dask.geometry import SHARD_ROWS, Span, cut, round_up
 from p4dask.sources import jp2
 from p4dask.sources.locations import Location
 from p4dask.sources.products import Product, identify
@@ -35,14 +35,13 @@ MAX_WIDTH, MAX_HEIGHT = 40_000, 250_000
 MAX_JP2_PIXELS = 4_000_000_000
 MAX_WHOLE_PIXELS = 400_000_000  # PNG, JPEG and TIFF are decoded in one piece
 
-# Every window of a one-tile JP2 holds and parses the whole file, some 2 bytes a pixel. So windows
-# are as tall as the rest of a budget allows, from 2048 to 4096 rows of the widest colour strip.
-JP2_BYTES_PER_VALUE = 11
-_DECODE_BYTES = 10**9
-_FEWEST_VALUES, _MOST_VALUES = 2048 * 4096 * 3, 4096 * 4096 * 3
+# Every window of a one-tile JP2 reads and holds the whole file, so windows are tall: 8192 rows
+# of the widest colour strip. OpenJPEG needs 32 bits for a value, so it decodes them in pieces.
+_MOST_VALUES, PIECE_VALUES = 8192 * 4096 * 3, 2048 * 4096 * 3
+_FEWEST_WINDOWS = 4
 _USUAL_BYTES = 180_000_000
 _OVERSHOOT = 512  # of a reduced level, at a sharp edge
-_TO_8_BITS = (np.arange(1024) * 255 // 1024).astype(np.uint8)
+_BRIGHTEST = 1023
 
 
 @dataclass(frozen=True)
@@ -72,10 +71,16 @@ class Header:
         """The rows to decode at a time: whole shards, and never less than one."""
         if self.format != JP2:
             return [Span(0, self.height)]
-        spare = (_DECODE_BYTES - 2 * self.height * self.width) // JP2_BYTES_PER_VALUE
-        values = min(max(spare, _FEWEST_VALUES), _MOST_VALUES)
-        shards = max(values // (self.width * self.planes * SHARD_ROWS), 1)
-        return cut(self.height, shards * SHARD_ROWS, shortest=SHARD_ROWS)
+        shared_out = max(round_up(self.height // _FEWEST_WINDOWS, SHARD_ROWS), self.piece_rows)
+        rows = min(shared_out, self._rows_for(_MOST_VALUES))
+        return cut(self.height, rows, shortest=SHARD_ROWS)
+
+    @property
+    def piece_rows(self) -> int:
+        return self._rows_for(PIECE_VALUES)
+
+    def _rows_for(self, values: int) -> int:
+        return max(values // (self.width * self.planes * SHARD_ROWS), 1) * SHARD_ROWS
 
 
 def format_of(location: Location) -> str | None:
@@ -110,45 +115,63 @@ def guess_header(location: Location, size: int | None, width: int) -> Header:
 
 def decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, np.ndarray | None]:
     """One window as 8-bit bands (band, y, x), and where it is opaque if it has transparency."""
-    bands, opaque = _decode(location, header, rows)
+    with closing(_decode(location, header, rows)) as pieces:
+        parts = [(_in_8_bits(bands, location, header), opaque) for bands, opaque in pieces]
+    bands, opaque = zip(*parts, strict=True)
+    return _joined(bands), None if opaque[0] is None else _joined(opaque)
+
+
+def decode_mask(location: Location, header: Header, rows: Span) -> np.ndarray:
+    """One window of a mask picture as (y, x) uint8: 1 where it is neither zero nor transparent."""
+    parts = []
+    for bands, opaque in _decode(location, header, rows):
+        # JPEG turns the zeros around a shape into faint noise, so there the brighter half counts.
+        marked = bands.max(axis=0) > (bands.max() // 2 if header.format == "JPEG" else 0)
+        parts.append((marked if opaque is None else marked & opaque).astype(np.uint8))
+    return _joined(parts)
+
+
+def _joined(parts: Sequence[np.ndarray]) -> np.ndarray:
+    return parts[0] if len(parts) == 1 else np.concatenate(parts, axis=-2)
+
+
+def _in_8_bits(bands: np.ndarray, location: Location, header: Header) -> np.ndarray:
     if bands.dtype == np.uint8:
-        return bands, opaque
+        return bands
     if bands.dtype.kind not in "iu":
         raise P4daskError(f"{location}: holds {bands.dtype} values, and HiRISE's are integers.")
     low, high = int(bands.min()), int(bands.max())
-    if header.shrunk_by > 1 and low >= -_OVERSHOOT and high < len(_TO_8_BITS) + _OVERSHOOT:
-        bands = bands.clip(0, len(_TO_8_BITS) - 1)
-    elif low < 0 or high >= len(_TO_8_BITS):
+    if header.shrunk_by > 1 and low >= -_OVERSHOOT and high <= _BRIGHTEST + _OVERSHOOT:
+        bands = bands.clip(0, _BRIGHTEST)
+    elif low < 0 or high > _BRIGHTEST:
         raise P4daskError(
             f"{location}: holds the value {low if low < 0 else high}, outside HiRISE's 10 bits "
             "(0 to 1023). Rescale it to 8 or 10 bits."
         )
     converted = np.empty(bands.shape, np.uint8)
-    for piece in cut(len(rows), 128):  # indexing widens its indices to 64 bits
-        converted[:, piece.slice] = _TO_8_BITS[bands[:, piece.slice]]
-    return converted, opaque
+    for rows in cut(bands.shape[1], 16):  # few enough to stay in the processor's cache
+        converted[:, rows.slice] = bands[:, rows.slice].astype(np.uint32) * 255 >> 10
+    return converted
 
 
-def decode_mask(location: Location, header: Header, rows: Span) -> np.ndarray:
-    """One window of a mask picture as (y, x) uint8: 1 where it is neither zero nor transparent."""
-    bands, opaque = _decode(location, header, rows)
-    # JPEG turns the zeros around a shape into faint noise, so there the brighter half counts.
-    marked = bands.max(axis=0) > (bands.max() // 2 if header.format == "JPEG" else 0)
-    return (marked if opaque is None else marked & opaque).astype(np.uint8)
-
-
-def _decode(location: Location, header: Header, rows: Span) -> tuple[np.ndarray, np.ndarray | None]:
-    with _reading(location):
+def _decode(
+    location: Location, header: Header, rows: Span
+) -> Generator[tuple[np.ndarray, np.ndarray | None], None, None]:
+    """A window in pieces, from the top: each one's bands, and where it is opaque."""
+    with _reading(location), ExitStack() as stack:
         if header.format == JP2:
-            with location.on_disk() as copy:
-                pixels = jp2.decode(copy.url, rows, header.shrunk_by)
+            pieces = [piece.after(rows.start) for piece in cut(len(rows), header.piece_rows)]
+            path = stack.enter_context(location.on_disk()).url
+            decoded: Iterable[np.ndarray] = jp2.decode(path, pieces, header.shrunk_by)
         else:
             with location.open() as file:
                 pixels = _DECODERS[header.format](file)
-        planes = np.moveaxis(np.atleast_3d(pixels), -1, 0)
-        if planes.shape[1:] != (len(rows), header.width) or not 0 <= len(planes) - header.bands < 2:
-            raise ValueError("its pixels do not match its header")
-    return planes[: header.bands], planes[-1] > 0 if len(planes) > header.bands else None
+            pieces, decoded = [rows], [np.moveaxis(np.atleast_3d(pixels), -1, 0)]
+        for piece, planes in zip(pieces, decoded, strict=True):
+            spare = len(planes) - header.bands
+            if planes.shape[1:] != (len(piece), header.width) or spare not in (0, 1):
+                raise ValueError("its pixels do not match its header")
+            yield planes[: header.bands], planes[-1] > 0 if spare else None
 
 
 @contextmanager

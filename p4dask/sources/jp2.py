@@ -6,6 +6,8 @@ import struct
 import sys
 import threading
 import warnings
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
 from functools import cache
 from types import ModuleType
 from typing import BinaryIO
@@ -82,23 +84,62 @@ def check_whole(file: BinaryIO) -> None:
         raise EOFError("its pixel data stops short of the end marker")
 
 
-def decode(path: str, rows: Span, shrunk_by: int) -> np.ndarray:
-    """(rows, x) or (rows, x, band), in the file's own values, from the level nearest the size."""
+def decode(path: str, pieces: list[Span], shrunk_by: int) -> Iterator[np.ndarray]:
+    """Each piece's rows as (band, y, x), in the file's own values, from the level nearest the size.
+
+    One decoder serves them all where it can. It then reads the file once, and keeps the code-blocks
+    that a piece shares with the next.
+    """
+    glymur = load_glymur()
     with warnings.catch_warnings():
         warnings.filterwarnings("ignore", module="glymur")  # about HiRISE's extra boxes
-        file = load_glymur().Jp2kr(path)
-        coding = next(part for part in file.codestream.segment if part.marker_id == "COD")
-        step = min(shrunk_by, 2 ** int(coding.num_res))
-        stop = min(rows.stop * shrunk_by, file.shape[0])
-        pixels = file[rows.start * shrunk_by : stop : step, ::step]
-    return _averaged(pixels, shrunk_by // step) if step < shrunk_by else pixels
+        file = glymur.Jp2kr(path)
+        markers = {part.marker_id: part for part in file.codestream.segment}
+    size, step = markers["SIZ"], min(shrunk_by, 2 ** int(markers["COD"].num_res))
+    boxes = {part.box_id for box in file.box if box.box_id == "jp2h" for part in box.box}
+    # OpenJPEG applies a palette or an order of bands to a decoder's first piece only.
+    reusable = size.xtsiz >= size.xsiz and size.ytsiz >= size.ysiz and not boxes & {"pclr", "cdef"}
+    for served in [pieces] if reusable else [[piece] for piece in pieces]:
+        with _decoder(path, bool(file.box), step) as read:
+            for rows in served:
+                pixels = read(rows.start * shrunk_by, min(rows.stop * shrunk_by, size.ysiz))
+                yield _averaged(pixels, shrunk_by // step) if step < shrunk_by else pixels
+
+
+@contextmanager
+def _decoder(path: str, in_boxes: bool, step: int) -> Iterator[Callable[[int, int], np.ndarray]]:
+    """Reads from one full-size row to another. glymur's own slicing starts afresh every time."""
+    library = load_glymur().lib.openjp2
+    with ExitStack() as stack:
+        stream = library.stream_create_default_file_stream(path, True)
+        stack.callback(library.stream_destroy, stream)
+        codec = library.create_decompress(library.CODEC_JP2 if in_boxes else library.CODEC_J2K)
+        stack.callback(library.destroy_codec, codec)
+        library.set_error_handler(codec, library._ERROR_CALLBACK)
+        settings = library.set_default_decoder_parameters()
+        settings.cp_reduce = step.bit_length() - 1
+        library.setup_decoder(codec, settings)
+        image = library.read_header(stream, codec)
+        stack.callback(library.image_destroy, image)
+        width = image.contents.x1
+
+        def read(top: int, bottom: int) -> np.ndarray:
+            library.set_decode_area(codec, image, 0, top, width, bottom)
+            library.decode(codec, stream, image)
+            bands = image.contents.comps[: image.contents.numcomps]
+            if (bits := bands[0].prec) > 16:
+                raise ValueError(f"it declares {bits} bits, and 16 is the most")
+            dtype = f"{'i' if bands[0].sgnd else 'u'}{1 if bits <= 8 else 2}"
+            planes = [np.ctypeslib.as_array(band.data, (band.h, band.w)) for band in bands]
+            return np.stack(planes, dtype=dtype, casting="unsafe")
+
+        yield read
 
 
 def _averaged(pixels: np.ndarray, factor: int) -> np.ndarray:
-    spare = [(0, -length % factor) for length in pixels.shape[:2]] + [(0, 0)] * (pixels.ndim - 2)
-    padded = np.pad(pixels, spare, mode="edge")
-    cells = padded.reshape(len(padded) // factor, factor, -1, factor, *pixels.shape[2:])
-    return np.rint(cells.mean(axis=(1, 3), dtype=np.float32)).astype(pixels.dtype)
+    padded = np.pad(pixels, [(0, 0), *((0, -n % factor) for n in pixels.shape[1:])], mode="edge")
+    cells = padded.reshape(len(padded), padded.shape[1] // factor, factor, -1, factor)
+    return np.rint(cells.mean(axis=(2, 4), dtype=np.float32)).astype(pixels.dtype)
 
 
 def _codestream(file: BinaryIO) -> tuple[int, int]:
