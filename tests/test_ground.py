@@ -173,6 +173,12 @@ def test_common_ground_keeps_every_year_before_it_keeps_more_images():
     assert common_ground({k: seen[k] for k in ("a", "far")}, dict.fromkeys(boxes, 29))[0] == []
 
 
+def test_common_ground_keeps_the_years_in_balance():
+    lopsided, even = dict.fromkeys("abcde", 0), dict.fromkeys("wxyz", 5000)
+    seen = {name: shapely.box(x, 0, x + 1000, 4000) for name, x in (lopsided | even).items()}
+    assert common_ground(seen, {name: name in "awx" for name in seen})[0] == list("wxyz")
+
+
 def test_one_polygon_in_any_spelling_across_longitude_180(tmp_path):
     east = shapely.box(179.9, -85.2, 180.3, -85.1)
     signed = shapely.transform(east, lambda xy: (xy + 180) % 360 - 180)

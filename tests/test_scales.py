@@ -10,6 +10,7 @@ from PIL import Image
 
 import p4dask
 from p4dask.geometry import Span
+from p4dask.models.inference import features, regridded_features
 from p4dask.models.resampling import regridding
 from tests.helpers import OBSID, cli, plain, save, scene, write_catalog
 
@@ -20,6 +21,21 @@ def test_a_regridded_pixel_is_the_mean_of_what_it_covers(over, under, start, len
     expected = np.repeat(values, under)[start * over :][: length * over].reshape(-1, over).mean(1)
     weights = regridding(Span(0, 250), Span(start, start + length), over / under)
     np.testing.assert_allclose(weights @ values, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("bands", [1, 3])
+@pytest.mark.parametrize("step", [0.5, 1, 1.3, 5])
+def test_features_are_the_same_regridded_in_one_pass(bands, step):
+    rng = np.random.default_rng(0)
+    image, (valid, colour) = (
+        rng.integers(0, 256, (bands, 40, 60), "u1"),
+        rng.random((2, 40, 60)) < 0.8,
+    )
+    given = image, valid, colour & valid, np.array([90, 120, 5])[:bands], 0.25
+    down, across = (regridding(Span(0, n), Span(0, int(n / step) + 2), step) for n in (40, 60))
+    expected = [down @ plane @ across.T for plane in np.moveaxis(features(*given), -1, 0)]
+    found = regridded_features(*given, down, across)
+    np.testing.assert_allclose(found, np.dstack(expected), atol=1e-5)
 
 
 @pytest.mark.parametrize("reduced_by", [2, 2024 / 512, 10])

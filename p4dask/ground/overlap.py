@@ -1,5 +1,6 @@
 """The ground that observations share. Shapes are in the map's metres."""
 
+from collections import Counter
 from collections.abc import Mapping
 
 import numpy as np
@@ -16,7 +17,8 @@ def common_ground(
     """Some observations, and the ground that every one of them has `seen`.
 
     A region's strips fan out, and seldom all meet. So this takes as many years as share enough
-    ground, then as many observations, then the most ground. If no two do, it takes none.
+    ground; then as many observations of the year that has fewest, and of all; then the most ground.
+    If no two share enough, it takes none.
     """
     names, shapes = list(seen), np.array(list(seen.values()))
     least = min(_LEAST_M2, _LEAST_SHARE * np.median(shapely.area(shapes)))
@@ -26,8 +28,9 @@ def common_ground(
     inside = np.array([shapely.contains_xy(shape, points.real, points.imag) for shape in shapes])
     groups, sizes = np.unique(inside.T, axis=0, return_counts=True)
 
-    def rank(group: np.ndarray) -> tuple[int, int]:
-        return len({years[names[i]] for i in np.flatnonzero(group)}), group.sum()
+    def rank(group: np.ndarray) -> tuple[int, int, int]:
+        by_year = Counter(years[names[i]] for i in np.flatnonzero(group))
+        return len(by_year), min(by_year.values()), group.sum()
 
     best, most = None, _POINTS_IN_LEAST - 1
     for group in sorted(groups[groups.sum(axis=1) > 1], key=rank, reverse=True):

@@ -19,6 +19,7 @@ from p4dask.kernels.counts import COUNTS
 from p4dask.lazy import counts, images, methods, truth
 from p4dask.lazy.backend import load_on_worker
 from p4dask.lazy.names import PROBABILITY
+from p4dask.models import inference
 from p4dask.settings import count_setting
 from p4dask.sources.images import decode, decode_mask, read_header
 from p4dask.sources.locations import Location
@@ -159,7 +160,7 @@ def _segment(request: Request, name: str, writer: Writer) -> list[Delayed]:
         mask = methods.isodata(observation)["isodata"].data
         return writer.raster(name, mask, {"long_name": "deposit", "method": "isodata"})
     mask, levels = methods.predicted(observation, model)
-    scaled = {"scale_factor": 1 / methods.PROBABILITY_STEPS, "_FillValue": NEVER_WRITTEN}
+    scaled = {"scale_factor": 1 / inference.STEPS, "_FillValue": NEVER_WRITTEN}
     attrs = {"long_name": "deposit", "method": model.architecture}
     attrs |= model.scale_attrs(observation.attrs, observation.sizes["x"])
     return [

@@ -5,7 +5,6 @@ inside it, and hands on the runs of those at its edges, which one task joins and
 """
 
 from dataclasses import dataclass
-from functools import partial
 
 import dask
 import numpy as np
@@ -23,7 +22,7 @@ from p4dask.lazy.blocks import in_blocks, per_block, rows_of
 from p4dask.lazy.counts import check_mask
 from p4dask.models import inference, vane
 from p4dask.models.folder import STRIDE, View
-from p4dask.models.resampling import regridded, regridding
+from p4dask.models.resampling import regridding
 from p4dask.sources.products import map_scale_of
 
 # Rows of the vane's grid, and their values (y, x, channel).
@@ -91,9 +90,8 @@ def _features(
         stored = Span(rows.start + shard.start, rows.start + shard.stop)
         image, valid, colour = methods.split(block[:, shard.slice], red)
         down = regridding(stored, grid.covering(stored), step)
-        regrid = partial(regridded, down=down, across=across)
         given = image[:bands], valid, colour, means[:bands], grid.view.map_scale
-        strips.append((grid.covering(stored), inference.features(*given, regrid)))
+        strips.append((grid.covering(stored), inference.regridded_features(*given, down, across)))
     return strips
 
 

@@ -11,9 +11,9 @@ from dask.delayed import Delayed
 from dask.graph_manipulation import bind
 
 from p4dask.errors import P4daskError
-from p4dask.geometry import Span, reduced_area
+from p4dask.geometry import Span, reduced_area, round_up
 from p4dask.lazy.backend import load_on_worker
-from p4dask.lazy.blocks import map_with_halo, per_block, stack
+from p4dask.lazy.blocks import in_blocks, map_with_halo, per_block, stack
 from p4dask.lazy.images import require
 from p4dask.lazy.names import PROBABILITY, check_model_name
 from p4dask.models import inference
@@ -28,10 +28,6 @@ log = logging.getLogger(__name__)
 
 # The paper's settings. `smallest_px` is at full size.
 ISODATA: dict[str, Any] = {"classes": 5, "iterations": 200, "tolerance": 1e-4, "smallest_px": 150}
-
-# Probabilities are kept in a byte. An odd number of steps puts no level on 0.5, where a reader's
-# `>` and `>=` would disagree with the mask, and leaves 255 free to mean "never written".
-PROBABILITY_STEPS = 253
 
 
 def isodata(
@@ -109,14 +105,16 @@ def doubt_about(scale: dict[str, Any]) -> str | None:
 
 
 def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array]:
-    """The mask, and the probability in `PROBABILITY_STEPS`: each (y, x) uint8."""
+    """The mask, and the probability in `inference.STEPS`: each (y, x) uint8."""
     planes, red = planes_of(observation)
     bands, means = len(network_bands(observation)), band_means(observation)
     view = model.view(observation.attrs, observation.sizes["x"])
+    halo = model.stored_halo(view)
+    planes = in_blocks(planes, round_up(max(planes.chunks[1][0], halo), view.patch_rows))
     both = map_with_halo(
         _predict,
         read_after(means, planes, observation),
-        model.stored_halo(view),
+        halo,
         outputs=2,
         red=red,
         bands=bands,
@@ -140,7 +138,7 @@ def band_means(observation: xr.Dataset) -> Delayed:
 
 def as_probability(levels: da.Array) -> da.Array:
     table = np.full(256, np.nan, np.float32)
-    table[: PROBABILITY_STEPS + 1] = np.linspace(0, 1, PROBABILITY_STEPS + 1)
+    table[: inference.STEPS + 1] = np.linspace(0, 1, inference.STEPS + 1)
     return levels.map_blocks(table.__getitem__, meta=np.empty((0, 0), np.float32))
 
 
@@ -189,9 +187,12 @@ def _isodata(
 def _band_sums(block: np.ndarray, rows: Span, red: int) -> np.ndarray:
     """(band, 2) int64: the sum and the number of each band's values that are data."""
     image, valid, colour = split(block, red)
-    masks = [valid == 1, *[colour == 1] * (len(image) - 1)]
-    pairs = zip(image, masks, strict=True)
-    return np.array([((band * mask).sum(), mask.sum()) for band, mask in pairs], np.int64)
+    totals = []
+    for band, mask in zip(image, [valid, *[colour] * (len(image) - 1)], strict=True):
+        count = np.count_nonzero(mask)
+        data = band if count == mask.size else band * mask
+        totals.append((data.sum(axis=1, dtype=np.uint32).sum(), count))
+    return np.array(totals, np.int64)
 
 
 def _band_means(sums: list[np.ndarray]) -> np.ndarray:
@@ -211,8 +212,7 @@ def _predict(
 ) -> np.ndarray:
     load_on_worker(model)
     image, valid, colour = split(block, red)
-    chance = inference.probability(
+    levels = inference.probability(
         model, view, image[:bands], valid, colour, means[:bands], rows, core
     )
-    levels = np.rint(chance * PROBABILITY_STEPS).astype(np.uint8)
-    return np.stack([levels > model.threshold * PROBABILITY_STEPS, levels])
+    return np.stack([levels > int(model.threshold * inference.STEPS), levels])

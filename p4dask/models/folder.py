@@ -46,6 +46,11 @@ class View:
     step: float = 1.0
     map_scale: float | None = None
 
+    @property
+    def patch_rows(self) -> int:
+        """In stored pixels. A coarse grid's halo is tall, and a taller patch wastes less on it."""
+        return SHARD_ROWS * (2 if self.step > 2.5 else 1)
+
 
 @dataclass(frozen=True)
 class Architecture:
@@ -73,7 +78,7 @@ class Architecture:
 
     def patch_pixels(self, height: int, width: int, halo: int, view: View) -> float:
         """The network's pixels in the largest patch, with its halo, of an image of this size."""
-        rows = min(height / view.step, SHARD_ROWS / view.step + 2 * halo)
+        rows = min(height / view.step, view.patch_rows / view.step + 2 * halo)
         return rows * min(width / view.step, self.patch_columns + 2 * halo)
 
 

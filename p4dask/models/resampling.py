@@ -47,7 +47,5 @@ def regridding(
 
 
 def regridded(plane: np.ndarray, down: sparse.sparray, across: sparse.sparray) -> np.ndarray:
-    """A plane (y, x) through the weights of `regridding`. The larger side is read in its order."""
-    if down.shape[0] <= down.shape[1]:
-        return down @ plane @ across.T
-    return down @ (plane @ across.T)
+    """A plane (y, x) through the weights of `regridding`."""
+    return down @ plane @ across.T

@@ -15,7 +15,7 @@ import numpy as np
 from p4dask.geometry import Span
 from p4dask.models import classifier
 from p4dask.models.folder import ARCHITECTURES, View
-from p4dask.models.inference import features
+from p4dask.models.inference import features, regridded_features
 from p4dask.models.resampling import regridded, regridding, resized
 from p4dask.sources.products import MAP_SCALES
 
@@ -160,7 +160,8 @@ def _in_view(ground: Ground, planes: np.ndarray, size: int, view: View) -> Sampl
     valid, colour, truth, usable = planes[-4:]
     share = regrid(usable)
     target = np.stack([regrid(truth & usable) / np.maximum(share, 1e-6), share], axis=-1)
-    return features(planes[:-4], valid, colour, ground.means, view.map_scale, regrid), target
+    given = planes[:-4], valid, colour, ground.means, view.map_scale
+    return regridded_features(*given, weights, weights), target
 
 
 def _start(centre: int, side: int, length: int) -> int:
