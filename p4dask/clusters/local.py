@@ -21,6 +21,21 @@ DASHBOARD = f"{LOOPBACK}:0"
 # memory to be freed. Nor should a decoded window be spilt because TensorFlow is loaded.
 WORKER_CONFIG = {"distributed.worker.memory.pause": False, "distributed.worker.memory.spill": False}
 
+# Dask's own profiling and timers, for a dashboard that few watch, would take a tenth of the CPU.
+_QUIET = {
+    "distributed.worker.profile.enabled": False,
+    "distributed.admin.tick.interval": "500ms",
+    "distributed.admin.system-monitor.gil.enabled": False,
+    "distributed.admin.system-monitor.interval": "2s",
+}
+# With Dask's setting of glibc, every Zarr chunk and tensor is new memory, taken a page at a time.
+_ALLOCATOR = {
+    "MALLOC_TRIM_THRESHOLD_": 2**25,
+    "MALLOC_MMAP_THRESHOLD_": 2**22,
+    "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
+}
+_ENVIRON = "distributed.nanny.pre-spawn-environ"
+
 _CLIENT_BYTES = 400 * 10**6
 
 
@@ -39,7 +54,8 @@ def local_cluster(workers: int | None = None, needs: Needs | None = None) -> Ite
     """Single-threaded worker processes that listen on loopback only."""
     needs = needs or Needs()
     workers, memory = size(workers, needs)
-    with dask.config.set(WORKER_CONFIG), ExitStack() as stack:
+    environ = {_ENVIRON: dask.config.get(_ENVIRON) | _ALLOCATOR}
+    with dask.config.set(WORKER_CONFIG | _QUIET | environ), ExitStack() as stack:
         with _deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=workers,

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import dask
+import numpy as np
 import xarray as xr
 from dask.delayed import Delayed
 from distributed import Semaphore, get_worker
@@ -77,17 +78,19 @@ def _follow(request: Request, plan: Plan, claim: Claim, runner: Runner) -> bool:
     _withdraw(writer, replaced + plan.outdated)
     writer.commit()
 
+    means: dict[str, np.ndarray] = {}
     for layer, details in plan.steps.items():
         if layer.startswith(COUNTS_OF):
             continue
         _withdraw(writer, [layer])
         if layer == IMAGE:
-            tasks = _convert(request, plan, writer)
+            means = _convert(request, plan, writer, runner)
         elif layer == TRUTH:
-            tasks = _rasterize(request, writer)
+            runner.compute(_rasterize(request, writer), layer)
         else:
-            tasks = _segment(request, layer, writer)
-        runner.compute(tasks, layer)
+            if layer not in means:
+                (means[layer],) = runner.compute([_measure(request, layer, _open(request, writer))])
+            runner.compute(_segment(request, layer, means[layer], writer), layer)
         writer.publish({layer: details})
         log.debug("%s: wrote %s", request.name, layer)
     _count(request, plan, writer, runner)
@@ -124,7 +127,8 @@ def _open(request: Request, writer: Writer) -> xr.Dataset:
     return open_observation(request.folder, writer.manifest, request.block_rows)
 
 
-def _convert(request: Request, plan: Plan, writer: Writer) -> list[Delayed]:
+def _convert(request: Request, plan: Plan, writer: Writer, runner: Runner) -> dict[str, np.ndarray]:
+    """Write the image, and measure it for the methods to come while its pixels are at hand."""
     assert request.source is not None
     assert plan.header is not None
     bands = Product(plan.manifest.product).band_names(plan.header.bands)
@@ -134,7 +138,15 @@ def _convert(request: Request, plan: Plan, writer: Writer) -> list[Delayed]:
         "valid": {"long_name": "red has data"},
         "colour": {"long_name": "every band has data"},
     }
-    return [task for name in arrays for task in writer.raster(name, arrays[name], attrs[name])]
+    writes = [task for name in arrays for task in writer.raster(name, arrays[name], attrs[name])]
+    layers = [layer for layer in plan.steps if layer in request.methods]
+    observation = images.as_observation(arrays, attrs, {})
+    measures = [_measure(request, layer, observation) for layer in layers]
+    return dict(zip(layers, runner.compute(measures + writes, IMAGE), strict=False))
+
+
+def _measure(request: Request, layer: str, observation: xr.Dataset) -> Delayed:
+    return (methods.band_means if request.methods[layer] else methods.class_means)(observation)
 
 
 def _rasterize(request: Request, writer: Writer) -> list[Delayed]:
@@ -154,12 +166,12 @@ def _rasterize(request: Request, writer: Writer) -> list[Delayed]:
     ]
 
 
-def _segment(request: Request, name: str, writer: Writer) -> list[Delayed]:
+def _segment(request: Request, name: str, means: np.ndarray, writer: Writer) -> list[Delayed]:
     observation, model = _open(request, writer), request.methods[name]
     if model is None:
-        mask = methods.isodata(observation)["isodata"].data
+        mask = methods.classified(observation, means)
         return writer.raster(name, mask, {"long_name": "deposit", "method": "isodata"})
-    mask, levels = methods.predicted(observation, model)
+    mask, levels = methods.predicted(observation, model, means)
     scaled = {"scale_factor": 1 / inference.STEPS, "_FillValue": NEVER_WRITTEN}
     attrs = {"long_name": "deposit", "method": model.architecture}
     attrs |= model.scale_attrs(observation.attrs, observation.sizes["x"])

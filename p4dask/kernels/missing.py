@@ -10,6 +10,7 @@ import numpy as np
 from p4dask.geometry import SHARD_ROWS, cut
 
 BLACK = 4  # the brightest 8-bit value that counts as black
+_BLACK_SHARE = 0.4  # of a blank line, at least
 _PIECE = 64
 _SHORTEST_LINE = 16
 _SHORTEST_HALF_ROW = 128
@@ -44,16 +45,28 @@ def _missing(band: np.ndarray, seen: np.ndarray) -> np.ndarray:
     black = (band <= BLACK) & seen
     if not black.any():
         return missing
+    if not seen.all() or _has_dark_line(black):
+        _mark_lines(band, black, seen, missing)
+    for down in (1, -1):
+        for across in (1, -1):
+            _mark_margin(black[::down, ::across], missing[::down, ::across])
+    return missing
+
+
+def _has_dark_line(black: np.ndarray) -> bool:
+    """Whether any column or half row has enough black to be blank. It is seldom so."""
+    height, width = black.shape
+    in_rows, in_columns = (black.view(np.uint8).sum(axis, np.int32).max() for axis in (1, 0))
+    return in_rows >= _BLACK_SHARE * (width // 2) or in_columns >= _BLACK_SHARE * height
+
+
+def _mark_lines(band: np.ndarray, black: np.ndarray, seen: np.ndarray, missing: np.ndarray) -> None:
     missing[_blank_rows(band, black, seen)] = True
     missing[:, _blank_rows(band.T, black.T, (seen & ~missing).T)] = True
     middle = band.shape[1] // 2
     for half in (np.s_[:, :middle], np.s_[:, middle:]):  # each has its own CCD
         left = seen[half] & ~missing[half]
         missing[half][_blank_rows(band[half], black[half], left, _SHORTEST_HALF_ROW)] = True
-    for down in (1, -1):
-        for across in (1, -1):
-            _mark_margin(black[::down, ::across], missing[::down, ::across])
-    return missing
 
 
 def _blank_rows(
@@ -62,7 +75,7 @@ def _blank_rows(
     """(y,) bool: the rows whose `seen` pixels hold nothing but coding noise, from end to end."""
     black = black & seen
     counts = np.count_nonzero(seen, axis=1)
-    blank = (counts >= shortest) & (np.count_nonzero(black, axis=1) >= 0.4 * counts)
+    blank = (counts >= shortest) & (np.count_nonzero(black, axis=1) >= _BLACK_SHARE * counts)
     if not blank.any():
         return blank
     level = band.sum(axis=1, where=seen) / np.maximum(counts, 1)

@@ -26,6 +26,9 @@ if TYPE_CHECKING:
 
 log = logging.getLogger(__name__)
 
+# What a method measures of the whole image, still to be computed or already known.
+Means = Delayed | np.ndarray
+
 # The paper's settings. `smallest_px` is at full size.
 ISODATA: dict[str, Any] = {"classes": 5, "iterations": 200, "tolerance": 1e-4, "smallest_px": 150}
 
@@ -44,21 +47,42 @@ def isodata(
     the pixels change class. The darkest in red is the deposit, less its regions of under
     `smallest_px` full-size pixels. The defaults are the paper's.
     """
-    from p4dask.kernels import clustering, regions
-
     if not (2 <= classes <= 256 and iterations >= 1 and 0 <= smallest_px <= 10**6):
         raise P4daskError(
             "ISODATA needs 2 to 256 classes, an iteration or more, and smallest_px up to 1,000,000."
         )
+    means = class_means(observation, classes, iterations, tolerance)
+    mask = classified(observation, means, smallest_px)
+    return observation.assign(isodata=(("y", "x"), mask, {"method": "isodata"}))
+
+
+def class_means(
+    observation: xr.Dataset,
+    classes: int = ISODATA["classes"],
+    iterations: int = ISODATA["iterations"],
+    tolerance: float = ISODATA["tolerance"],
+) -> Delayed:
+    """ISODATA's fit to the whole image."""
+    from p4dask.kernels import clustering
+
     planes, red = planes_of(observation)
     counts = per_block(_histogram, planes, red)
     while len(counts) > 1:
         merge = dask.delayed(clustering.merge, pure=True)
         counts = [merge(*counts[i : i + 4]) for i in range(0, len(counts), 4)]
     fit = dask.delayed(clustering.fit, pure=True)
-    means = fit(counts[0], len(planes) - 2, classes, iterations, tolerance)
+    return fit(counts[0], len(planes) - 2, classes, iterations, tolerance)
+
+
+def classified(
+    observation: xr.Dataset, means: Means, smallest_px: int = ISODATA["smallest_px"]
+) -> da.Array:
+    """ISODATA's mask, given the `class_means`."""
+    from p4dask.kernels import regions
+
+    planes, red = planes_of(observation)
     smallest = reduced_area(smallest_px, observation.attrs.get("reduced_by", 1))
-    mask = map_with_halo(
+    return map_with_halo(
         _isodata,
         read_after(means, planes, observation),
         regions.halo(smallest),
@@ -66,8 +90,7 @@ def isodata(
         red=red,
         means=means,
         smallest=smallest,
-    )
-    return observation.assign(isodata=(("y", "x"), mask[0], {"method": "isodata"}))
+    )[0]
 
 
 def predict(
@@ -81,7 +104,7 @@ def predict(
     model = model if isinstance(model, Model) else read_model(model)
     name = name or model.name
     check_model_name(name, model)
-    mask, levels = predicted(observation, model)
+    mask, levels = predicted(observation, model, band_means(observation))
     image = observation["image"].attrs.get("fingerprint")
     seen = has_seen(model.seen, observation.attrs.get("obsid", ""), image)
     scale = model.scale_attrs(observation.attrs, observation.sizes["x"])
@@ -104,10 +127,10 @@ def doubt_about(scale: dict[str, Any]) -> str | None:
     return f"with no map_scale, the network {how} {scale['map_scale']:g} m per full-size pixel"
 
 
-def predicted(observation: xr.Dataset, model: Model) -> tuple[da.Array, da.Array]:
+def predicted(observation: xr.Dataset, model: Model, means: Means) -> tuple[da.Array, da.Array]:
     """The mask, and the probability in `inference.STEPS`: each (y, x) uint8."""
     planes, red = planes_of(observation)
-    bands, means = len(network_bands(observation)), band_means(observation)
+    bands = len(network_bands(observation))
     view = model.view(observation.attrs, observation.sizes["x"])
     halo = model.stored_halo(view)
     planes = in_blocks(planes, round_up(max(planes.chunks[1][0], halo), view.patch_rows))
@@ -159,7 +182,8 @@ def read_after(measure: Any, planes: da.Array, observation: xr.Dataset) -> da.Ar
     Pixels that come straight from a file are held, since decoding costs far more than memory.
     """
     stored = "preferred_chunks" in observation["image"].encoding
-    return bind(planes, measure) if stored and planes.npartitions > 1 else planes
+    waits = stored and planes.npartitions > 1 and not isinstance(measure, np.ndarray)
+    return bind(planes, measure) if waits else planes
 
 
 def split(block: np.ndarray, red: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
