@@ -104,6 +104,7 @@ def memory(work: Path) -> None:
 @click.argument("data", type=FOLDER)
 @click.argument("mosaics", type=FOLDER)
 @click.option("--steps", default=1500)
+@click.option("--batch", default=16)
 @click.option("--rate", default=0.01)
 @click.option("--networks", default=3)
 @click.option("--pretrained", default=classifier.PRETRAINED)

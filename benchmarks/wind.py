@@ -1,9 +1,10 @@
 """Deposits and wind: the figures of docs/wind.md.
 
-    python benchmarks/wind.py REFERENCE_DATA TENTH_SIZE_MOSAICS MODELS WORK_FOLDER
+    python benchmarks/wind.py REFERENCE_DATA TENTH_SIZE_MOSAICS VANES WORK_FOLDER
 
-MODELS holds fold0, fold1, ..., each a `cnn` with its `vane.npz`. Every real image goes through the
-pair that left its region out. Synthetic fans are drawn by other code than the vane learnt from.
+VANES holds what `pipelines/builtin_cnn/vane.py --half N` wrote. Every real image is outlined by the
+built-in `cnn`, and read by the vane that left its region out. Synthetic fans are drawn by other
+code than the vane learnt from.
 """
 
 import argparse
@@ -12,7 +13,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from held_out import FAN_FREE, Folds
+from held_out import FAN_FREE
 from PIL import Image
 from sklearn.metrics import roc_auc_score
 
@@ -25,17 +26,24 @@ from p4dask.geometry import MARKING_COLUMNS, Tiles, tile_centres
 from p4dask.kernels.directions import circular_mean, difference
 from p4dask.models.vane import Vane
 
-METHOD = "held_out"
+METHOD = "cnn"
 
 
-def tables_of(survey: p4dask.Survey) -> dict[str, pd.DataFrame]:
-    """Each observation's deposits, by the vane that belongs with the model that mapped it."""
-    models = pd.Series({k: v.layers[METHOD]["model"] for k, v in survey.manifests.items()})
-    tables = {}
-    for model, names in models.groupby(models).groups.items():
-        vane = Vane.at(Path(model, "vane.npz"))
-        tables |= deposits.deposit_tables(survey.select(names), METHOD, Placement(), False, vane)
-    return tables
+class Halves:
+    def __init__(self, vanes: Path, work: Path) -> None:
+        self.work, self.vanes = work, [Vane.at(vanes / f"vane{half}.npz") for half in (0, 1)]
+        self.unseen_by_second = (vanes / "vane1.txt").read_text().splitlines()
+
+    def run(self, store: str, regions: dict[Path, str], **options) -> tuple[p4dask.Survey, dict]:
+        """The survey of these images, and each one's deposits. Their regions choose the vane."""
+        p4dask.run(list(regions), self.work / store, methods=[METHOD], progress=False, **options)
+        survey = p4dask.open_survey(self.work / store, names=[path.stem for path in regions])
+        halves = pd.Series({k.stem: int(v in self.unseen_by_second) for k, v in regions.items()})
+        tables = {}
+        for half, names in halves.groupby(halves).groups.items():
+            some, vane = survey.select(names), self.vanes[half]
+            tables |= deposits.deposit_tables(some, METHOD, Placement(), False, vane)
+        return survey, tables
 
 
 def winds_of(survey: p4dask.Survey, tables: dict[str, pd.DataFrame]) -> pd.DataFrame:
@@ -46,11 +54,11 @@ def matches_of(survey: p4dask.Survey, tables: dict[str, pd.DataFrame]) -> pd.Dat
     return pd.concat(deposits.matched(table, survey, name) for name, table in tables.items())
 
 
-def drawn_scenes(data: Path, folds: Folds) -> None:
+def drawn_scenes(data: Path, halves: Halves) -> None:
     """Over the real fan-free strip, enlarged to full size, with its own shadows."""
     strip = Image.open(next((data / "browse").glob(f"{FAN_FREE}*")))
     for reduced_by in (1, 10):
-        (folder := folds.work / f"drawn{reduced_by}").mkdir(exist_ok=True)
+        (folder := halves.work / f"drawn{reduced_by}").mkdir(exist_ok=True)
         rows = []
         for seed in range(12):
             rng, top = np.random.default_rng(seed), 300 + seed * (strip.height - 900) // 12
@@ -68,10 +76,9 @@ def drawn_scenes(data: Path, folds: Folds) -> None:
             )
         pd.concat(rows).to_csv(folder / "deposits.csv", index=False)
         images = dict.fromkeys(folder.glob("*.png"), "")
-        survey = folds.run(
+        survey, tables = halves.run(
             f"drawn_store{reduced_by}", images, catalog=folder, reduced_by=reduced_by
         )
-        tables = tables_of(survey)
         fans = matches_of(survey, tables).query("kind == 'fan'")
         errors, winds = fans["error"].dropna(), winds_of(survey, tables)["angle"].notna()
         called = fans.loc[fans["found_as"] == "fan", "error"]
@@ -84,21 +91,20 @@ def drawn_scenes(data: Path, folds: Folds) -> None:
         print(given.set_axis(["scenes", "with a direction"], axis=1))
 
 
-def labelled_tiles(data: Path, folds: Folds) -> None:
+def labelled_tiles(data: Path, halves: Halves) -> None:
     source = data / "labelled"
     known = pd.read_csv(source / "observations.csv", index_col="obsid").query("truth == 'catalog'")
     images = {next(source.glob(f"images/{k}.*")): v for k, v in known["roi_name"].items()}
     truth = {"catalog": source / "catalog", "metadata": source / "observations.csv"}
-    survey = folds.run("wind_labelled", images, **truth)
-    print(deposits.match_summary(matches_of(survey, tables_of(survey))).round(2))
+    survey, tables = halves.run("wind_labelled", images, **truth)
+    print(deposits.match_summary(matches_of(survey, tables)).round(2))
 
 
-def tenth_size(data: Path, mosaics: Path, folds: Folds) -> None:
+def tenth_size(data: Path, mosaics: Path, halves: Halves) -> None:
     table = data / "tenth/observations.csv"
     regions = pd.read_csv(table, index_col="OBSERVATION_ID")["roi_name"]
     images = {mosaics / f"{name}.png": region for name, region in regions.items()}
-    survey = folds.run("tenth", images, metadata=table, reduced_by=10).select(regions.index)
-    tables = tables_of(survey)
+    survey, tables = halves.run("tenth", images, metadata=table, reduced_by=10)
     winds = winds_of(survey, tables)
 
     fans = pd.read_csv(data / "tenth/fans.csv").groupby("obsid")["angle"]
@@ -117,9 +123,9 @@ def tenth_size(data: Path, mosaics: Path, folds: Folds) -> None:
     share = tiles.groupby("obsid")["fans"].mean().rename("share of tiles with fans")
     given = winds["angle"].notna().groupby(pd.cut(share, [-1, 0.05, 0.25, 0.5, 1]))
     print(given.agg(["size", "sum"]).set_axis(["observations", "with a direction"], axis=1))
-    winds.join(share).to_csv(folds.work / "winds.csv")
+    winds.join(share).to_csv(halves.work / "winds.csv")
 
-    (turned := folds.work / "turned").mkdir(exist_ok=True)
+    (turned := halves.work / "turned").mkdir(exist_ok=True)
     ways = {"ROTATE_90": (1, -90), "FLIP_LEFT_RIGHT": (-1, 180), "ROTATE_180": (1, 180)}
     errors = []
     for name in tested.index:
@@ -129,23 +135,23 @@ def tenth_size(data: Path, mosaics: Path, folds: Folds) -> None:
             scale = {"obsid": [path.stem], "map_scale": survey[name].attrs["map_scale"]}
             pd.DataFrame(scale).to_csv(turned / "scale.csv")
             options = {"metadata": turned / "scale.csv", "reduced_by": 10}
-            one = folds.run("turned_store", {path: regions[name]}, **options).select([path.stem])
-            angle = winds_of(one, tables_of(one))["angle"].item()
+            one = halves.run("turned_store", {path: regions[name]}, **options)
+            angle = winds_of(*one)["angle"].item()
             errors.append(abs(difference(angle, sign * winds.loc[name, "angle"] + shift)))
     print(f"Turned or flipped, the wind follows to within {np.max(errors):.1f} degrees")
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    for name in ("data", "mosaics", "models", "work"):
+    for name in ("data", "mosaics", "vanes", "work"):
         parser.add_argument(name, type=Path)
     args = parser.parse_args()
     args.work.mkdir(exist_ok=True)
-    folds = Folds(args.models, args.work)
+    halves = Halves(args.vanes, args.work)
     with local_cluster():
-        drawn_scenes(args.data, folds)
-        labelled_tiles(args.data, folds)
-        tenth_size(args.data, args.mosaics, folds)
+        drawn_scenes(args.data, halves)
+        labelled_tiles(args.data, halves)
+        tenth_size(args.data, args.mosaics, halves)
 
 
 if __name__ == "__main__":

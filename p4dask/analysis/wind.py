@@ -12,14 +12,13 @@ from p4dask.analysis.deposits import countable, deposit_tables, with_layer
 from p4dask.clusters.placement import Placement
 from p4dask.errors import P4daskError, some_of
 from p4dask.kernels.directions import circular_spread, prevailing
+from p4dask.kernels.neighbours import SURE_ENOUGH
 from p4dask.sources.locations import Where
 from p4dask.store.survey import Survey, as_survey, read_tiles
 
 log = logging.getLogger(__name__)
 
 KEYS = {"image": "obsid", "tile": "tile_id", "region": "region"}
-# Below this, the vane could not tell a fan's source from its tip.
-SURE_ENOUGH = 0.5
 # This share of blotches and shadows may pass for fans, and agree by the sun or by their long axes.
 _FALSE_FANS = 0.1
 _COLUMNS = [

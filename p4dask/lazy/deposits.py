@@ -16,6 +16,7 @@ from scipy import special
 
 from p4dask.geometry import MARKING_COLUMNS, SHARD_ROWS, Span, cut, round_up
 from p4dask.kernels import fitting
+from p4dask.kernels.neighbours import in_company
 from p4dask.lazy import methods
 from p4dask.lazy.backend import start_backend
 from p4dask.lazy.blocks import in_blocks, per_block, rows_of
@@ -27,8 +28,7 @@ from p4dask.sources.products import map_scale_of
 
 # Rows of the vane's grid, and their values (y, x, channel).
 Strip = tuple[Span, np.ndarray]
-# A deposit of this few of the vane's pixels shows little of a shape, and is more often a blotch.
-_SPECK, _SPECK_LOGIT = 4, -1
+_MOMENTS = ("area", "centre", "total", "stretch")
 
 
 def view_of(attrs: dict, width: int) -> View:
@@ -136,32 +136,39 @@ def _inside(
 
 def _joined(parts: list[tuple[pd.DataFrame, np.ndarray]], grid: _Grid) -> pd.DataFrame:
     tables, runs = zip(*parts, strict=True)
-    table = pd.concat([*tables, _described(np.vstack(runs), grid)])
-    return table.sort_index().reset_index(drop=True)
+    return _shaped(pd.concat([*tables, _described(np.vstack(runs), grid)]).sort_index(), grid)
 
 
 def _described(runs: np.ndarray, grid: _Grid) -> pd.DataFrame:
-    """Indexed by each deposit's first pixel."""
+    """Each deposit's moments, mean reading and outline, indexed by its first pixel."""
     from p4dask.kernels.runs import label, outlines
 
     labels, reduced_by = label(runs), grid.reduced_by
     runs, labels = runs[np.argsort(labels, kind="stable")], np.sort(labels)
     firsts = np.flatnonzero(np.diff(labels, prepend=-1))
-    area, centre, *second = fitting.moments(runs, firsts)
-    logit, x, y = np.add.reduceat(runs[:, 3:].astype(np.int64), firsts).T / area / vane.UNIT
-    seen = area / grid.view.step**2
-    logit = (logit * seen + _SPECK_LOGIT * _SPECK) / (seen + _SPECK)
-    shape = area, centre, *second, x + 1j * y
+    columns = dict(zip(_MOMENTS, fitting.moments(runs, firsts), strict=True))
+    sums = np.add.reduceat(runs[:, 3:].astype(np.int64), firsts)
+    logit, x, y = sums.T / columns["area"] / vane.UNIT
+    outline = shapely.to_wkb(outlines(runs, labels, reduced_by)) if len(runs) else []
+    columns |= {"logit": logit, "arrow": x + 1j * y, "outline": np.array(outline, object)}
+    return pd.DataFrame(columns, pd.MultiIndex.from_arrays(runs[firsts, :2].T))
+
+
+def _shaped(described: pd.DataFrame, grid: _Grid) -> pd.DataFrame:
+    """All of an image's deposits, each as a fan or a blotch in the light of its neighbours."""
+    area, centre, *second, logit, arrow, outline = (c.to_numpy() for _, c in described.items())
+    step, reduced_by = grid.view.step, grid.reduced_by
+    logit, arrow = in_company(centre / step, area / step**2, logit, arrow)
+    shape = area, centre, *second, arrow
     markings = np.where(logit[:, None] > 0, fitting.fans(*shape), fitting.blotches(*shape))
     markings[:, [0, 1, 3, 5, 6]] *= reduced_by
     columns = {
         "fan_confidence": special.expit(logit),
-        "direction_confidence": np.minimum(np.hypot(x, y), 1),
+        "direction_confidence": np.minimum(np.abs(arrow), 1),
         **dict(zip(MARKING_COLUMNS, markings.T, strict=True)),
         "centre_x": centre.real * reduced_by,
         "centre_y": centre.imag * reduced_by,
         "area_px": area.astype(np.int64),
-        "outline": shapely.to_wkb(outlines(runs, labels, reduced_by)) if len(runs) else [],
+        "outline": outline,
     }
-    table = pd.DataFrame(columns, pd.MultiIndex.from_arrays(runs[firsts, :2].T))
-    return table.astype({"outline": object}).round(3)
+    return pd.DataFrame(columns).astype({"outline": object}).round(3)

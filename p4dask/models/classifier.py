@@ -22,7 +22,7 @@ if TYPE_CHECKING:
 PRETRAINED = "timm/resnet50.a1_in1k"
 MOST_NETWORKS = 9
 # ResNet-50 shrinks its input 32 times, so smaller tiles than this leaves are enlarged.
-COARSEST = 4.0
+COARSEST = 8.0
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 _IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
