@@ -12,6 +12,7 @@ from p4dask.geometry import Span
 from p4dask.kernels import fitting, runs, shapes
 from p4dask.kernels.burn import burn_outlines
 from p4dask.kernels.directions import circular_spread, difference, prevailing
+from p4dask.kernels.neighbours import in_company
 from tests.helpers import blotch, fan
 
 
@@ -76,3 +77,13 @@ def test_few_fans_and_confused_ends_give_no_direction():
 def test_random_fans_seldom_get_a_direction(count):
     trials = np.random.default_rng(0).uniform(0, 360, (300, count))
     assert np.mean([np.isfinite(prevailing(angles).angle) for angles in trials]) < 0.05
+
+
+def test_neighbours_settle_a_doubtful_deposit_and_leave_a_sure_direction_alone():
+    places, sizes, logits = np.arange(50) * 20j, np.full(50, 60.0), np.zeros(50)
+    arrows = np.array([-0.1, 0.9j, *[0.9] * 48])
+    blown, turned = in_company(places, sizes, logits, arrows)
+    assert turned[:2] == pytest.approx([0.1, 0.9j], abs=0.01)
+    calm, _ = in_company(places, sizes, logits, np.zeros(50, complex))
+    assert calm.max() < 0 < blown[2:].min()
+    assert in_company(places[:1], sizes[:1], logits[:1], arrows[:1])[1] == pytest.approx([-0.1])

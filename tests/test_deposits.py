@@ -151,10 +151,24 @@ def test_a_changed_layer_is_read_afresh_and_an_empty_one_has_no_rows(tmp_path):
     assert p4dask.wind(store)["fans"].tolist() == [0]
 
 
-def test_a_real_wind_is_the_volunteers_and_turns_and_flips_with_its_image(
-    reference, mosaics, tmp_path
-):
-    """The built-in networks saw this image, though never a direction in it."""
+def test_real_winds_are_the_volunteers(reference, mosaics, tmp_path):
+    """The built-in networks saw these images, though never a direction in them."""
+    fans = pd.read_csv(reference / "tenth/fans.csv").groupby("obsid")
+    known = fans.agg(n=("angle", "size"), angle=("angle", circular_mean)).query("n >= 7")
+    options = {"metadata": reference / "tenth/observations.csv", "reduced_by": 10}
+    p4dask.run([mosaics / f"{k}.png" for k in known.index], tmp_path, methods="cnn", **options)
+    errors = abs(difference(p4dask.wind(tmp_path).set_index("obsid")["angle"], known["angle"]))
+    assert (errors < 15).sum() >= 3
+    assert (errors < 45).sum() == 4
+
+    # The fourth's wind turns along the strip, and the volunteers' fans lie at one end of it.
+    theirs = fans.get_group(worst := errors.idxmax())
+    ours = p4dask.deposits(tmp_path).query("obsid == @worst and kind == 'fan'")
+    near = ours[abs(ours["centre_y"] - theirs["image_y"].mean()) < 500]
+    assert abs(difference(circular_mean(near["angle"]), known.loc[worst, "angle"])) < 8
+
+
+def test_a_real_wind_turns_and_flips_with_its_image(mosaics, tmp_path):
     obsid = "ESP_020780_0930"
     image, ways = Image.open(mosaics / f"{obsid}.png"), Image.Transpose
     image.save(tmp_path / "plain.png")
@@ -163,8 +177,6 @@ def test_a_real_wind_is_the_volunteers_and_turns_and_flips_with_its_image(
     image.rotate(-30, Image.Resampling.BICUBIC, expand=True).save(tmp_path / "askew.png")
     p4dask.run(list(tmp_path.glob("*.png")), tmp_path / "store", methods="cnn", reduced_by=10)
     angles = p4dask.wind(tmp_path / "store").set_index("obsid")["angle"]
-    fans = pd.read_csv(reference / "tenth/fans.csv").query("obsid == @obsid")
-    assert abs(difference(angles["plain"], circular_mean(fans["angle"]))) < 15
     expected = {
         "turned": angles["plain"] - 90,
         "flipped": 180 - angles["plain"],

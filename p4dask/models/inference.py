@@ -66,10 +66,10 @@ def regridded_features(
     """`features` through the weights of `regridding`, with no floats held at the stored size."""
     from p4dask.kernels.regrid import gather
 
-    *bands, valid, colour = (np.require(p, np.uint8, "CW") for p in (*image, valid, colour))
+    *bands, valid, colour = (np.require(p, np.uint8, ["C", "W"]) for p in (*image, valid, colour))
     out = np.empty((down.shape[0], across.shape[0], 5), np.float32)
-    scales, weights = np.resize(_scales(means), 3), map(_parts, (down, across))
-    gather(tuple(bands * (3 // len(bands))), valid, colour, scales, *weights, out)
+    (red, green, blue), scales = bands * (3 // len(bands)), np.resize(_scales(means), 3)
+    gather((red, green, blue), valid, colour, scales, _parts(down), _parts(across), out)
     if map_scale is None:
         return out[..., :3]
     out[..., 4] = out[..., 3] * _scale_channel(map_scale)
@@ -109,11 +109,10 @@ def probability(
             with _lock:  # one patch's activations at a time; the backend has its own threads
                 chance = network.predict_on_batch(patch[None])[0, ..., 0]
             seen = np.sign(patch[..., 3]) if view.map_scale else np.ones_like(chance)
-            back = map(
-                partial(regridding, step=1 / view.step, interpolate=True), own, (rows, columns)
-            )
+            back = partial(regridding, step=1 / view.step, interpolate=True)
+            down, across = map(_parts, map(back, own, (rows, columns)))
             levels = np.empty(has_data.shape, np.uint8)
-            spread(chance * STEPS, seen, *map(_parts, back), levels)
+            spread(chance * STEPS, seen, down, across, levels)
             np.multiply(levels, has_data, out=result[out_rows.slice, columns.slice])
     return result
 
