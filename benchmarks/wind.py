@@ -119,7 +119,11 @@ def tenth_size(data: Path, mosaics: Path, halves: Halves) -> None:
         tile, deposit = centres.query(shapely.box(*boxes.T))
         best = tables[name]["fan_confidence"].iloc[deposit].groupby(rows.index[tile]).max()
         tiles.loc[rows.index, "score"] = best.reindex(rows.index, fill_value=0)
-    print(f"Fans against only blotches: AUC {roc_auc_score(tiles['fans'], tiles['score']):.3f}")
+    # Each vane learnt its own regions' share of fans, so pooling the two mixes two scales.
+    by_half = tiles.groupby(tiles["region"].isin(halves.unseen_by_second).astype(int))
+    for half, rows in [*by_half, ("0 and 1", tiles)]:
+        area = roc_auc_score(rows["fans"], rows["score"])
+        print(f"Fans against only blotches, half {half}: AUC {area:.3f}")
     share = tiles.groupby("obsid")["fans"].mean().rename("share of tiles with fans")
     given = winds["angle"].notna().groupby(pd.cut(share, [-1, 0.05, 0.25, 0.5, 1]))
     print(given.agg(["size", "sum"]).set_axis(["observations", "with a direction"], axis=1))

@@ -141,6 +141,12 @@ def test_an_ambiguous_date_is_settled_by_its_column_or_refused(tmp_path):
     assert found.of("a") == {"time": "2009-02-01T00:00:00"}
 
 
+@pytest.mark.parametrize("row", ['"2,856,737";"41,973"', "2.856.737;41.973", "2 856 737;41 973"])
+def test_the_catalogs_totals_may_have_their_thousands_marked(tmp_path, row):
+    found = metadata(tmp_path, f"obsid;labelled_px;catalog_px\na;{row}\n")
+    assert found.of("a") == {"labelled_px": 2_856_737, "catalog_px": 41_973}
+
+
 def test_metadata_keeps_text_as_text_and_refuses_contradictions(tmp_path):
     text = "obsid,Region,code,depth\na,Pisaq é,007,1.5\nb,unknown,,\nc,X,,\nc,Y,,\n"
     found = metadata(tmp_path, text.encode("cp1252"))

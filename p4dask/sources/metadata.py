@@ -38,6 +38,8 @@ _NUMBERS: dict[str, tuple[float, float]] = {
     "longitude": (-360, 360),
     "pixel_area_m2": (1e-4, 1e6),
     "tile_count": (1, 1e5),
+    "catalog_px": (0, 1e12),
+    "labelled_px": (0, 1e12),
     "emission_angle": (0, 90),
     "phase_angle": (0, 180),
     "local_time": (0, 24),

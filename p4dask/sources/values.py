@@ -16,7 +16,7 @@ def parse_numbers(cells: pd.DataFrame) -> tuple[pd.DataFrame, pd.DataFrame]:
     text = pd.Series(cells.to_numpy().ravel(), dtype="str")
     text = text.str.replace("[ \u00a0\u202f'\u2019]", "", regex=True).str.replace("\u2212", "-")
     ambiguous = text.str.contains(",", regex=False)
-    if ambiguous.any():
+    if ambiguous.any() or text.str.contains(r"\.\d{3}\.").any():
         point, comma = text.str.fullmatch(_POINT), text.str.fullmatch(_COMMA)
         for_point, for_comma = (point & ~comma).sum(), (comma & ~point).sum()
         if for_comma > for_point:
