@@ -9,7 +9,7 @@ from http.server import SimpleHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
 from p4dask import mars
-from tests.helpers import save, scene
+from tests.helpers import fan, save, scene
 
 LABEL = """PDS_VERSION_ID = PDS3
 OBSERVATION_ID = "{obsid}"
@@ -76,7 +76,8 @@ class Archive(ThreadingHTTPServer):
                 hours=(17.2 - mars.mean_solar_time(start, 180.8)) % 24 * 1.0275
             )
             obsid, ls = f"ESP_0{73500 + 400 * seed + 8000 * (seed > 1)}_0950", mars.season(when)[1]
-            pixels = scene((1400, 1012), seed, radius=22)[0].astype("uint16") * 4
+            fans = [fan(x, y, 40, 110, 30) for x in (90, 420, 750) for y in range(50, 1300, 250)]
+            pixels = scene((1400, 1012), seed, radius=22, extra=fans)[0].astype("uint16") * 4
             self.add(save(scratch / f"{obsid}_RGB.NOMAP.JP2", pixels, cratios=[20]))
             (label,) = self.folder.rglob(f"{obsid}_COLOR.LBL")
             time, text = when.isoformat(timespec="seconds"), label.read_text()

@@ -63,8 +63,9 @@ def test_hrnet_is_the_papers_and_runs_from_a_folder(tmp_path):
     assert network.count_params() == 7_488_852
     pixels = scene((96, 64))[0]
     inputs = (pixels / pixels.mean(axis=(0, 1)) - 1)[None].astype(np.float32)
-    for _ in range(40):  # settle the batch-norm statistics, or every output is 0 or 1
-        network(inputs, training=True)
+    for layer in network.layers:  # settle the batch-norm statistics, or every output is 0 or 1
+        layer.momentum = 0
+    network(inputs, training=True)
     folder.save_model(network, tmp_path / "deep", trained_on="nothing")
     p4dask.run(save(tmp_path / "a.png", pixels), tmp_path / "store", methods=[tmp_path / "deep"])
     expected = np.asarray(network(inputs))[0, ..., 0]

@@ -79,7 +79,7 @@ def test_a_folds_classifier_and_threshold_owe_nothing_to_its_region(
     monkeypatch.setattr(resnet, "resnet50", shallow)
     regions = dict(zip("abcdef", "NNNSSS", strict=True))
     pd.Series(regions, name="region").rename_axis("obsid").to_csv(tmp_path / "regions.csv")
-    settings = {"steps": 60, "batch": 8, "rate": 0.02, "networks": 2, "per_region": True}
+    settings = {"steps": 60, "batch": 8, "rate": 0.0003, "networks": 2, "per_region": True}
     models = []
     for shift in (0, 10):
         root = tmp_path / str(shift)

@@ -60,6 +60,8 @@ def prevailing(angles: np.ndarray, least: int = 0) -> Wind:
         if share < _LEAST_SHARE:
             return Wind()
         second = np.nan
+    else:  # where fans of both winds merge they point between, and would pull the weaker aside
+        second = _climbed(angles, second, _BLUR / 2)
     error = np.sqrt(share * (1 - share) / count + 0.25 / count**2)
     confidence = (share + 0.5 / count - error) / (1 + 1 / count)  # Wilson's lower bound
     return Wind(first, confidence, second, np.nan if np.isnan(second) else seconded / count)
@@ -70,22 +72,28 @@ def _density(angles: np.ndarray, at: np.ndarray) -> np.ndarray:
     return _weights(np.arange(0.25, 360, 0.5), at[:, None]) @ counts
 
 
-def _weights(angles: np.ndarray, at: np.ndarray | float) -> np.ndarray:
-    return np.exp((np.cos(np.radians(angles - at)) - 1) / np.radians(_BLUR) ** 2)
+def _weights(angles: np.ndarray, at: np.ndarray | float, blur: float = _BLUR) -> np.ndarray:
+    return np.exp((np.cos(np.radians(angles - at)) - 1) / np.radians(blur) ** 2)
+
+
+def _climbed(angles: np.ndarray, peak: float, blur: float = _BLUR) -> float:
+    """The top of the blurred directions' hill, from a point on it."""
+    arrows = np.exp(1j * np.radians(angles))
+    for _ in range(30):
+        peak = float(np.angle(_weights(angles, peak, blur) @ arrows, deg=True) % 360)
+    return peak
 
 
 def _peak(angles: np.ndarray, least: int) -> tuple[float, int]:
     """The densest direction and how many agree with it; NaN and 0 if chance explains them."""
     if len(angles) < max(least, 3):
         return np.nan, 0
-    trials, arrows = np.arange(0.0, 360, 5), np.exp(1j * np.radians(angles))
-    peak = trials[_density(angles, trials).argmax()]
-    for _ in range(30):
-        peak = np.angle(_weights(angles, peak) @ arrows, deg=True) % 360
+    trials = np.arange(0.0, 360, 5)
+    peak = _climbed(angles, trials[_density(angles, trials).argmax()])
     agreeing = int((np.abs(difference(angles, peak)) <= AGREEING).sum())
     # One fan agrees with itself, and more fans give chance more directions to try.
     chance = special.bdtrc(agreeing - 2, len(angles) - 1, _CHANCE) * min(len(angles) / 3, 12)
-    return (float(peak), agreeing) if agreeing >= least and chance < _FALSE_ALARMS else (np.nan, 0)
+    return (peak, agreeing) if agreeing >= least and chance < _FALSE_ALARMS else (np.nan, 0)
 
 
 def _are_apart(angles: np.ndarray, first: float, second: float) -> bool:
