@@ -4,10 +4,12 @@ import numpy as np
 import pytest
 import shapely
 import xarray as xr
+from dask.callbacks import Callback
 from scipy import ndimage
 
 import p4dask
 from p4dask.kernels import shapes
+from p4dask.store.arrays import StoredArray
 from tests.helpers import blotch, cli, fan, plain, save, scene, write_catalog
 
 WIDTH = 420
@@ -86,3 +88,21 @@ def test_nothing_is_read_before_compute(tmp_path, request):
         for by in ("tile", "image", "region", "all"):
             assert p4dask.score(result, by)["dice"].chunks
             assert p4dask.score(survey, by)["dice"].chunks
+
+
+def test_each_method_reads_a_new_image_once_and_a_block_takes_few_tasks(tmp_path, monkeypatch):
+    reads, read, tasks = [], StoredArray.__getitem__, []
+    monkeypatch.setattr(
+        StoredArray,
+        "__getitem__",
+        lambda self, at: reads.append(self.location.name) or read(self, at),
+    )
+    for count in (2, 6):
+        path = save(tmp_path / f"a{count}.png", scene((2048 * count, 40))[0])
+        reads.clear()
+        done = []
+        with Callback(posttask=lambda key, *_, done=done: done.append(key)):
+            p4dask.run(path, tmp_path / "store")
+        assert reads.count("image") == 2 * count
+        tasks.append(len(done))
+    assert 10 < (tasks[1] - tasks[0]) / 4 < 60
