@@ -36,14 +36,15 @@ def job(path: Path, catalog: Path, workers: int, and_more: bool = False) -> pd.D
         if and_more:
             sizes = [file.stat().st_size for file in store.rglob("*") if file.is_file()]
             print(f"The store has {len(sizes)} files, and {sum(sizes) / 1e6:.0f} MB")
-            print(f"It has {len(p4dask.deposits(store, progress=False)):,} deposits")
-            laps.lap("deposits")
             # In a survey, workers decode with TensorFlow already loaded: the worst case.
             p4dask.run(second, store, methods=[], progress=False)
             laps.lap(CONVERSION)
             for look in ("first quick look", "quick look"):
                 p4dask.run(first, Path(temporary, look), quicklook=True, progress=False)
                 laps.lap(look)
+            mapped = p4dask.open_survey(store, names=NAMES[:1])
+            print(f"It has {len(p4dask.deposits(mapped, progress=False)):,} deposits")
+            laps.lap("deposits")
     return laps.table
 
 

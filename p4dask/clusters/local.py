@@ -32,6 +32,7 @@ _QUIET = {
 _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": 2**25,
     "MALLOC_MMAP_THRESHOLD_": 2**22,
+    "MALLOC_ARENA_MAX": 1,
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
 _ENVIRON = "distributed.nanny.pre-spawn-environ"

@@ -22,7 +22,7 @@ _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 # Bytes of memory: a worker at rest, and with TensorFlow; a network's work on each pixel of a patch.
 _PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
 _PER_PATCH_PIXEL = {"cnn": 200, "hrnet": 500}
-_PER_BLOCK_PIXEL, _PER_PIECE_VALUE = 40, 11
+_PER_BLOCK_PIXEL, _PER_PIECE_VALUE = 40, 14
 
 
 @dataclass(frozen=True, slots=True)
@@ -83,4 +83,4 @@ def _decode_bytes(header: Header, file_bytes: int) -> float:
     rows, per_row = max(map(len, header.windows)), header.width * header.planes
     if header.format != JP2:
         return file_bytes + rows * per_row * (header.value_bytes + 3)
-    return file_bytes + per_row * (2 * rows + _PER_PIECE_VALUE * min(rows, header.piece_rows))
+    return file_bytes + per_row * (4 * rows + _PER_PIECE_VALUE * min(rows, header.piece_rows))

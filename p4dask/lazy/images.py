@@ -110,4 +110,9 @@ def _decode_window(
     location: Location, header: Header, rows: Span, red: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     image, opaque = images.decode(location, header, rows)
-    return image, *find_data(image, opaque, red)
+    # A window waits in memory while the next is decoded, and most have data throughout.
+    valid, colour = (
+        np.broadcast_to(np.uint8(1), mask.shape) if mask.all() else mask
+        for mask in find_data(image, opaque, red)
+    )
+    return image, valid, colour

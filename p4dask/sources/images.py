@@ -37,7 +37,7 @@ MAX_WHOLE_PIXELS = 400_000_000  # PNG, JPEG and TIFF are decoded in one piece
 
 # Every window of a one-tile JP2 reads and holds the whole file, so windows are tall: 8192 rows
 # of the widest colour strip. OpenJPEG needs 32 bits for a value, so it decodes them in pieces.
-_MOST_VALUES, PIECE_VALUES = 8192 * 4096 * 3, 2048 * 4096 * 3
+_MOST_VALUES, PIECE_VALUES = 8192 * 4096 * 3, 1024 * 4096 * 3
 _FEWEST_WINDOWS = 4
 _USUAL_BYTES = 180_000_000
 _OVERSHOOT = 512  # of a reduced level, at a sharp edge
@@ -71,7 +71,7 @@ class Header:
         """The rows to decode at a time: whole shards, and never less than one."""
         if self.format != JP2:
             return [Span(0, self.height)]
-        shared_out = max(round_up(self.height // _FEWEST_WINDOWS, SHARD_ROWS), self.piece_rows)
+        shared_out = max(round_up(self.height // _FEWEST_WINDOWS, SHARD_ROWS), 2 * self.piece_rows)
         rows = min(shared_out, self._rows_for(_MOST_VALUES))
         return cut(self.height, rows, shortest=SHARD_ROWS)
 
