@@ -105,4 +105,4 @@ def test_each_method_reads_a_new_image_once_and_a_block_takes_few_tasks(tmp_path
             p4dask.run(path, tmp_path / "store")
         assert reads.count("image") == 2 * count
         tasks.append(len(done))
-    assert 10 < (tasks[1] - tasks[0]) / 4 < 60
+    assert 10 < (tasks[1] - tasks[0]) / 4 < 40

@@ -83,6 +83,14 @@ def test_windows_equal_a_whole_decode_and_each_is_decoded_once(tmp_path, monkeyp
         np.testing.assert_array_equal(stored[name], whole[name])
 
 
+@pytest.mark.parametrize("height", [1, 1025, 5000, 17_500, 80_000, 81_920])
+def test_windows_start_on_shards_and_are_even(height):
+    windows = images.Header(images.JP2, height, 4048, 3, 2).windows
+    assert [w.start for w in windows] + [height] == [0] + [w.stop for w in windows]
+    assert not any(w.start % 1024 for w in windows)
+    assert np.ptp([len(w) for w in windows]) <= 1024
+
+
 @pytest.mark.parametrize("quicklook", [False, True])
 @pytest.mark.parametrize(
     ("options", "decoders"),

@@ -8,7 +8,10 @@ import dask.array as da
 import numpy as np
 from dask.delayed import Delayed
 
-from p4dask.geometry import Span, blocks, spans_of
+from p4dask.geometry import SHARD_ROWS, Span, blocks, spans_of
+
+# Starts the name of an array that is read straight from a store.
+READ = "read-"
 
 
 def in_blocks(array: da.Array, block_rows: int, halo: int = 0) -> da.Array:
@@ -43,14 +46,20 @@ def per_block(function: Callable[..., Any], array: da.Array, *args: Any) -> list
 def stack(*arrays: Any) -> da.Array:
     """Arrays (y, x) or (plane, y, x) as one (plane, y, x) uint8, in blocks like the first's."""
     first = da.asarray(arrays[0])
-    aligned = [in_blocks(da.asarray(array), first.chunks[-2][0]) for array in arrays]
-    aligned = [array[None] if array.ndim == 2 else array for array in aligned]
-    return da.map_blocks(
+    if any(rows.start % SHARD_ROWS for rows in rows_of(first)):
+        first = in_blocks(first, first.chunks[-2][0])
+    aligned = [da.asarray(a).rechunk((*a.shape[:-2], first.chunks[-2], -1)) for a in arrays]
+    planes = sum(len(array) if array.ndim == 3 else 1 for array in aligned)
+    stacked = da.map_blocks(
         _concatenate,
         *aligned,
-        chunks=((sum(len(array) for array in aligned),), *aligned[0].chunks[1:]),
+        chunks=((planes,), *aligned[0].chunks[-2:]),
+        new_axis=0 if all(array.ndim == 2 for array in aligned) else None,
         meta=np.empty((0, 0, 0), np.uint8),
     )
+    # Reading is cheap to repeat. As one task, a block's planes never cross between workers.
+    all_read = all(array.name.startswith(READ) for array in aligned)
+    return dask.optimize(stacked)[0] if all_read else stacked
 
 
 def map_with_halo(
@@ -92,4 +101,5 @@ def _on_core(
 
 
 def _concatenate(*parts: np.ndarray) -> np.ndarray:
-    return np.concatenate(parts).astype(np.uint8, copy=False)
+    planes = [part if part.ndim == 3 else part[None] for part in parts]
+    return np.concatenate(planes).astype(np.uint8, copy=False)

@@ -12,7 +12,7 @@ from typing import BinaryIO
 import numpy as np
 
 from p4dask.errors import P4daskError, describe
-from p4dask.geometry import SHARD_ROWS, Span, cut, round_up
+from p4dask.geometry import SHARD_ROWS, Span, cut, round_up, spans_of
 from p4dask.sources import jp2
 from p4dask.sources.locations import Location
 from p4dask.sources.products import Product, identify
@@ -73,7 +73,10 @@ class Header:
             return [Span(0, self.height)]
         shared_out = max(round_up(self.height // _FEWEST_WINDOWS, SHARD_ROWS), 2 * self.piece_rows)
         rows = min(shared_out, self._rows_for(_MOST_VALUES))
-        return cut(self.height, rows, shortest=SHARD_ROWS)
+        # As even as shards allow, so that workers end together.
+        count, shards = len(cut(self.height, rows, shortest=SHARD_ROWS)), self.height // SHARD_ROWS
+        lengths = [len(part) * SHARD_ROWS for part in np.array_split(range(shards), count)[:-1]]
+        return spans_of((*lengths, self.height - sum(lengths)))
 
     @property
     def piece_rows(self) -> int:

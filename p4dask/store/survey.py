@@ -14,6 +14,7 @@ from dask.base import tokenize
 from p4dask.errors import P4daskError
 from p4dask.geometry import DEFAULT_BLOCK_ROWS, Tiles, blocks, tile_grid
 from p4dask.ground.georeference import Georeference, georeference
+from p4dask.lazy.blocks import READ
 from p4dask.lazy.images import as_observation, check_sizes
 from p4dask.lazy.methods import as_probability
 from p4dask.lazy.names import PROBABILITY
@@ -215,7 +216,7 @@ def open_observation(folder: Location, manifest: Manifest, block_rows: int) -> x
             source,
             chunks=(*((n,) for n in node["shape"][:-2]), rows, (node["shape"][-1],)),
             meta=np.empty((0,) * len(node["shape"]), np.uint8),
-            name=f"read-{tokenize(source.location.url, source.node, rows)}",
+            name=f"{READ}{tokenize(source.location.url, source.node, rows)}",
         )
         arrays[path] = as_probability(array) if path.endswith(PROBABILITY) else array
         hidden = ("scale_factor", "_FillValue")
