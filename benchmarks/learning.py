@@ -68,16 +68,15 @@ def hrnet(work: Path, steps: int) -> None:
     print(scores[["region", "dice", "precision", "recall", "trained_on"]])
 
     model = folder.read_model(store / "models/hrnet_cv/without_Smooth")
-    observation = p4dask.open_survey(store)["scene0"]
+    observation = p4dask.open_survey(synthetic_store(work / "tall", 1, (6144, 768)))["scene0"]
     image, valid = observation["image"].to_numpy(), observation["valid"].to_numpy()
     inputs = inference.features(image, valid, valid, image.mean(axis=(1, 2)))
-    whole = inference.network_of(model).predict_on_batch(inputs[None])[0, ..., 0] > model.threshold
-    masks = {
-        model.halo: observation["hrnet_cv"],
-        0: p4dask.predict(observation, replace(model, halo=0), name="bare")["bare"],
-    }
-    for halo, mask in masks.items():
-        print(f"Halo {halo}: {(mask.to_numpy() != whole).mean():.4%} differ from a whole pass")
+    whole = folder.load_network(model).predict_on_batch(inputs[None])[0, ..., 0]
+    for halo in (0, 32, 64, 128, 256):
+        layers = p4dask.predict(observation, replace(model, halo=halo), name="a").compute()
+        differ = (layers["a"].to_numpy() != (whole > model.threshold)).mean()
+        most = np.abs(layers["a_probability"].to_numpy() - whole).max()
+        print(f"Halo {halo}: {differ:.5%} differ from a whole pass, a chance by {most:.3f} at most")
 
 
 @main.command()
@@ -103,17 +102,16 @@ def memory(work: Path) -> None:
 @click.argument("work", type=FOLDER)
 @click.argument("data", type=FOLDER)
 @click.argument("mosaics", type=FOLDER)
-@click.option("--steps", default=1500)
-@click.option("--batch", default=16)
-@click.option("--rate", default=0.01)
-@click.option("--networks", default=3)
+@click.option("--folds", default=6)
+@click.option("--steps", default=2000)
+@click.option("--networks", default=1)
 @click.option("--pretrained", default=classifier.PRETRAINED)
 def fans(work: Path, data: Path, mosaics: Path, **settings: float) -> None:
-    """Tiles with fans against tiles without, in three groups of left-out regions."""
+    """Tiles with fans against tiles without, in groups of left-out regions."""
     store, metadata = work / "store", data / "tenth/observations.csv"
     p4dask.run(mosaics, store, metadata=metadata, reduced_by=10, methods=[], cluster="local")
     labels = {"architecture": "resnet50", "labels": data / "tenth/tiles.csv", "column": "fans"}
-    print(p4dask.crossval(store, work / "models", folds=3, cluster="local", **labels, **settings))
+    print(p4dask.crossval(store, work / "models", cluster="local", **labels, **settings))
     print(p4dask.evaluate_tiles(work / "models/tiles.csv").T)
 
 

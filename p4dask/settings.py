@@ -18,6 +18,7 @@ DEFAULTS: dict[str, Any] = {
     "worker-timeout": "2 minutes",
     "queue-timeout": "12 hours",
     "tls": True,
+    "one-gpu-each": False,
     "checkpoint-interval": "1 minute",
 }
 

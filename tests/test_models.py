@@ -1,4 +1,5 @@
 import json
+import os
 import shutil
 from pathlib import Path
 
@@ -6,6 +7,8 @@ import numpy as np
 import pytest
 
 import p4dask
+from p4dask.clusters.local import local_cluster
+from p4dask.lazy.backend import start_backend
 from p4dask.models import folder, inference
 from tests.helpers import plain, save, scene
 
@@ -58,21 +61,51 @@ def test_the_built_in_model_is_under_2_mb():
     assert 100_000 < sum(file.stat().st_size for file in BUILT_IN.iterdir()) < 2_000_000
 
 
-def test_hrnet_is_the_papers_and_runs_from_a_folder(tmp_path):
+def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, monkeypatch):
+    from p4dask.models import hrnet_inference
+
     network = folder.build_network("hrnet")
     assert network.count_params() == 7_488_852
-    pixels = scene((96, 64))[0]
+    pixels = scene((160, 128))[0]
     inputs = (pixels / pixels.mean(axis=(0, 1)) - 1)[None].astype(np.float32)
-    for layer in network.layers:  # settle the batch-norm statistics, or every output is 0 or 1
-        layer.momentum = 0
+    rng = np.random.default_rng(0)
+    for layer in (layer for layer in network.layers if hasattr(layer, "beta")):
+        layer.momentum = 0  # settle the statistics, or every output is 0 or 1
+        layer.beta.assign(rng.normal(0, 0.2, layer.beta.shape))
     network(inputs, training=True)
     folder.save_model(network, tmp_path / "deep", trained_on="nothing")
+    for name, side in (("FRONT_TILES", 48), ("HEAD_TILES", 16)):  # so that there are seams
+        monkeypatch.setattr(hrnet_inference, name, (side, getattr(hrnet_inference, name)[1]))
     p4dask.run(save(tmp_path / "a.png", pixels), tmp_path / "store", methods=[tmp_path / "deep"])
     expected = np.asarray(network(inputs))[0, ..., 0]
     assert expected.std() > 0.02
     np.testing.assert_allclose(
         plain(tmp_path / "store", "a").deep_probability, expected, atol=0.003
     )
+
+
+def test_for_a_gpu_patches_of_one_shape_go_together(tmp_path, monkeypatch):
+    image = p4dask.open_image(save(tmp_path / "a.png", scene((64, 3600))[0]), reduced_by=5)
+    network, sizes, results = inference.network_of(folder.read_model("cnn")), [], []
+    predict = network.predict_on_batch
+    monkeypatch.setattr(network, "predict_on_batch", lambda x: sizes.append(len(x)) or predict(x))
+    for on_gpu in (False, True):
+        monkeypatch.setattr(inference, "has_gpu", lambda on_gpu=on_gpu: on_gpu)
+        results.append(p4dask.predict(image)["cnn_probability"].to_numpy())
+    assert sizes == [1] * 5 + [1, 3, 1]
+    assert results[0].max() > 0.5
+    np.testing.assert_allclose(*results, atol=1.01 / 253)
+
+
+def test_workers_take_one_gpu_each(monkeypatch):
+    def devices():
+        start_backend()
+        return os.environ["CUDA_VISIBLE_DEVICES"]
+
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-absent,GPU-lacking")
+    with local_cluster(2) as cluster:
+        tasks = [cluster.client.submit(devices, workers=[name], pure=False) for name in (0, 1)]
+        assert cluster.client.gather(tasks) == ["GPU-absent", "GPU-lacking"]
 
 
 def test_a_model_is_loaded_once_per_process(tmp_path, copy):

@@ -66,20 +66,10 @@ def test_a_folds_classifier_and_threshold_owe_nothing_to_its_region(
     imagenet, tmp_path, monkeypatch
 ):
     """The network is cut down to its first layer here; `test_pipelines` trains the whole."""
-    import keras
-
-    from p4dask.models import resnet
-
-    def shallow():
-        inputs = keras.Input((None, None, 3))
-        x = keras.layers.ReLU()(resnet._conv(inputs, 64, 7, 2, "conv1", "bn1"))
-        x = keras.layers.GlobalAveragePooling2D()(x)
-        return keras.Model(inputs, keras.layers.Dense(2, activation="softmax", name="head")(x))
-
-    monkeypatch.setattr(resnet, "resnet50", shallow)
+    monkeypatch.setattr(classifier, "blocks_for", lambda reduced_by: 0)
     regions = dict(zip("abcdef", "NNNSSS", strict=True))
     pd.Series(regions, name="region").rename_axis("obsid").to_csv(tmp_path / "regions.csv")
-    settings = {"steps": 60, "batch": 8, "rate": 0.0003, "networks": 2, "per_region": True}
+    settings = {"steps": 60, "batch": 8, "rate": 0.01, "networks": 2, "per_region": True}
     models = []
     for shift in (0, 10):
         root = tmp_path / str(shift)

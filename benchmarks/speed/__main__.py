@@ -20,7 +20,6 @@ from measuring import MEASURES, in_own_process
 from strip import NAMES, WIDTH, make_catalog, make_jp2
 
 ONE_THREAD = ("OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "TF_NUM_INTRAOP_THREADS")
-HRNET_ROWS = 2048
 
 # The work, its baseline, and what each took.
 Comparison = tuple[str, str, pd.Series, pd.Series]
@@ -75,9 +74,9 @@ class Benchmark:
         library, taken = fastest(baselines.isodata, path, baselines.KMEANS)
         yield "ISODATA", library, in_own_process(ours.segment, path, "isodata", self.tenth), taken
         predict = in_own_process(baselines.hrnet, path, self.tenth)
-        for method, rows in (("hrnet", min(HRNET_ROWS, self.tenth)), ("cnn", self.tenth)):
-            scale, taken = self.tenth / rows, in_own_process(ours.segment, path, method, rows)
-            yield method, "HRNet, Keras predict", taken * (scale, scale, 1), predict
+        for method in ("hrnet", "cnn"):
+            taken = in_own_process(ours.segment, path, method, self.tenth)
+            yield method, "HRNet, Keras predict", taken, predict
 
 
 def fastest(baseline, path: Path, libraries: tuple[str, ...]) -> tuple[str, pd.Series]:

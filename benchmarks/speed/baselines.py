@@ -81,4 +81,4 @@ def hrnet(path: Path, rows: int) -> pd.Series:
         network.predict(patches[:1], verbose=0)
         trials.append(measured(lambda x=patches: network.predict(x, batch_size=1, verbose=0)))
     best, scale = min(trials, key=lambda each: each["cpu_s"]), rows * image.shape[2] / 2**21
-    return best * (scale, scale, 1)
+    return best * [scale, scale, 1]

@@ -78,5 +78,5 @@ def segment(path: Path, method: str, rows: int) -> pd.Series:
             else:
                 p4dask.predict(pixels, model, name="layer")["layer"].max().compute(scheduler="sync")
 
-        work(observation.isel(x=slice(0, 1100) if method == "hrnet" else slice(None)))
+        work(observation.isel(y=slice(2300)) if method == "hrnet" else observation)
         return measured(work)

@@ -102,7 +102,7 @@ def _job_options(size: Shape, config: dict[str, Any]) -> dict[str, Any]:
         arguments += ["--lifetime", f"{size.walltime - margin:.0f}s"]
         arguments += ["--lifetime-stagger", f"{margin / 8:.0f}s"]
     exports = [
-        f"export DASK_{key.upper().replace('.', '__')}={value}"
+        f"export DASK_{key.upper().replace('.', '__').replace('-', '_')}={value}"
         for key, value in WORKER_CONFIG.items()
     ]
     return {

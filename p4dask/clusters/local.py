@@ -19,7 +19,11 @@ DASHBOARD = f"{LOOPBACK}:0"
 
 # A worker with one thread gains nothing by pausing, and would wait for ever for TensorFlow's
 # memory to be freed. Nor should a decoded window be spilt because TensorFlow is loaded.
-WORKER_CONFIG = {"distributed.worker.memory.pause": False, "distributed.worker.memory.spill": False}
+WORKER_CONFIG = {
+    "distributed.worker.memory.pause": False,
+    "distributed.worker.memory.spill": False,
+    "p4dask.one-gpu-each": True,
+}
 
 # Dask's own profiling and timers, for a dashboard that few watch, would take a tenth of the CPU.
 _QUIET = {

@@ -13,15 +13,15 @@ from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 SMALL_PIXELS = 4_000_000
 
 # Core-seconds per megapixel: a stored one, or for a network one of its own grid.
-_SECONDS = {JP2: 0.7, IMAGE: 0.1, TRUTH: 0.03, "isodata": 0.1, "cnn": 1.5, "hrnet": 6}
-_SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.02, 0.16, 0.03
+_SECONDS = {JP2: 0.46, IMAGE: 0.1, TRUTH: 0.02, "isodata": 0.035, "cnn": 0.5, "hrnet": 1.5}
+_SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.015, 0.035, 0.03
 
 # Stored bytes per value of an image, and per pixel of a mask and of a probability.
 _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 
 # Bytes of memory: a worker at rest, and with TensorFlow; a network's work on each pixel of a patch.
 _PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
-_PER_PATCH_PIXEL = {"cnn": 200, "hrnet": 500}
+_PER_PATCH_PIXEL = {"cnn": 200, "hrnet": 120}
 _PER_BLOCK_PIXEL, _PER_PIECE_VALUE = 40, 14
 
 

@@ -1,13 +1,18 @@
 """Starting Keras's backend inside a Dask worker."""
 
+import gc
+import logging
 import os
+import re
 import sys
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
+from pathlib import Path
 
 from p4dask.models.folder import Model
 from p4dask.models.inference import network_of
+from p4dask.settings import setting
 
 _lock = threading.Lock()
 
@@ -34,11 +39,24 @@ def _import_keras() -> None:
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
     with suppress(ValueError):  # else it is the user's own process, which may use the whole machine
-        threads = distributed.get_worker().state.nthreads
-        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(threads))
+        worker = distributed.get_worker()
+        os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(worker.state.nthreads))
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
-    with _no_stderr():  # no setting silences TensorFlow's banner, and every worker would print it
+        if setting("one-gpu-each"):
+            _take_one_gpu(str(worker.name))
+    # No setting silences TensorFlow's banner, and every worker would print it.
+    with _no_stderr(), _no_collection():
         import keras  # noqa: F401
+    # Each network is traced for its first few shapes, which TensorFlow takes for a mistake.
+    logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in str(record.msg))
+
+
+def _take_one_gpu(worker: str) -> None:
+    """Deal out the GPUs by the number that ends a worker's name, since each would use the first."""
+    present = ",".join(str(n) for n, _ in enumerate(Path("/dev").glob("nvidia[0-9]*")))
+    devices = os.environ.get("CUDA_VISIBLE_DEVICES", present).split(",")
+    if len(devices) > 1 and (number := re.search(r"\d+$", worker)):
+        os.environ["CUDA_VISIBLE_DEVICES"] = devices[int(number[0]) % len(devices)]
 
 
 @contextmanager
@@ -51,3 +69,15 @@ def _no_stderr() -> Iterator[None]:
         os.dup2(saved, 2)
         os.close(saved)
         os.close(null)
+
+
+@contextmanager
+def _no_collection() -> Iterator[None]:
+    """Looking for garbage among thousands of new modules takes a fifth of their import."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()

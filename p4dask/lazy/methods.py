@@ -133,7 +133,7 @@ def predicted(observation: xr.Dataset, model: Model, means: Means) -> tuple[da.A
     bands = len(network_bands(observation))
     view = model.view(observation.attrs, observation.sizes["x"])
     halo = model.stored_halo(view)
-    planes = in_blocks(planes, round_up(max(planes.chunks[1][0], halo), view.patch_rows))
+    planes = in_blocks(planes, round_up(max(planes.chunks[1][0], halo), model.patch_rows(view)))
     both = map_with_halo(
         _predict,
         read_after(means, planes, observation),

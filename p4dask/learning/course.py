@@ -8,7 +8,7 @@ import logging
 from collections.abc import Callable
 from dataclasses import asdict, dataclass
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -17,12 +17,13 @@ from p4dask.analysis import tile_scores
 from p4dask.analysis.figures import plot_losses
 from p4dask.analysis.text import as_csv
 from p4dask.errors import P4daskError
-from p4dask.geometry import Span, box_bands
+from p4dask.geometry import TILE_HEIGHT, TILE_WIDTH, Span, box_bands
 from p4dask.lazy.backend import start_backend
 from p4dask.learning.material import EDGES, Lesson
 from p4dask.models import classifier, folder, training
+from p4dask.models.device import has_gpu
 from p4dask.models.folder import DESCRIPTION, WEIGHTS, Model
-from p4dask.models.recipes import Recipe
+from p4dask.models.recipes import CLASSIFIER_PATCH, Recipe
 from p4dask.models.sampling import Sampler
 from p4dask.settings import seconds_setting
 from p4dask.sources.locations import Location
@@ -30,11 +31,15 @@ from p4dask.store import files
 from p4dask.store.claims import Claim
 from p4dask.store.manifest import fingerprint
 
+if TYPE_CHECKING:
+    import keras
+
 log = logging.getLogger(__name__)
 
 RECORD, CHECKPOINT, PROGRESS = "training.json", "checkpoint-{}.npz", "progress.txt"
 LEAST_USABLE_PX = 512 * 512
 _HELD_BACK_ONE_IN = 5
+_STANDARD_STEPS = 32
 
 
 @dataclass(frozen=True)
@@ -133,7 +138,7 @@ class Course:
             return
         start_backend()
         tiles = sum(len(lesson.tiles) for lesson in self.taught)
-        recipe = self.recipe.completed(training.has_gpu(), tiles)
+        recipe = self.recipe.completed(has_gpu(), tiles, self._sample_area)
         if record := _record(self.folder):  # perhaps on another kind of machine
             recipe = Recipe(**record["recipe"])
             log.info("%s: resuming at %.0f%%", self.folder, 100 * self.share_done)
@@ -142,7 +147,7 @@ class Course:
             "%s: %d steps of batch %d and patch %d, on the %s",
             recipe.architecture,
             *recipe.sizes,
-            "GPU" if training.has_gpu() else "CPU",
+            "GPU" if has_gpu() else "CPU",
         )
         numbers = range(self.judging.networks if self.judging else 1)
         losses = [self._train(recipe, n, len(numbers), claim, report) for n in numbers]
@@ -162,6 +167,13 @@ class Course:
         coarsest = max(lesson.ground.reduced_by for lesson in self.lessons)
         return min(coarsest, classifier.COARSEST) if self.judging else None
 
+    @property
+    def _sample_area(self) -> float:
+        """In usual patches. Thumbnails are smaller, and labelled tiles are shown whole."""
+        whole = self.lessons[0].ground.labels is not None
+        area = TILE_WIDTH * TILE_HEIGHT / CLASSIFIER_PATCH**2 if whole else 1
+        return area / (self._reduced_by or 1) ** 2
+
     def _train(
         self, recipe: Recipe, number: int, count: int, claim: Claim, report: Callable[[float], None]
     ) -> list[float]:
@@ -171,20 +183,11 @@ class Course:
             return json.loads(kept)
         keras.backend.clear_session()
         keras.utils.set_random_seed(recipe.seed + number)
-        if self.start:
-            network = folder.load_network(self.start)
-            for layer in network.layers:  # or a few batches would replace all that these know
-                layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
-        else:
-            network = folder.build_network(recipe.architecture)
-        if self.judging:
-            from p4dask.models.resnet import load_imagenet
-
-            load_imagenet(network, Path(self.judging.pretrained))
         grounds, (steps, batch, patch) = [lesson.ground for lesson in self.taught], recipe.sizes
         sampler = Sampler(
             recipe.architecture, grounds, batch, patch, (recipe.seed, number), self._reduced_by
         )
+        network = self._untrained(sampler)
 
         def before_checkpoint(done: int) -> None:
             claim.check()
@@ -207,6 +210,24 @@ class Course:
         checkpoint.unlink(missing_ok=True)
         return losses
 
+    def _untrained(self, sampler: Sampler) -> "keras.Model":
+        import keras
+
+        from p4dask.models import resnet
+
+        if self.start:
+            network = folder.load_network(self.start)
+            for layer in network.layers:  # or a few batches would replace all that these know
+                layer.trainable = not isinstance(layer, keras.layers.BatchNormalization)
+        elif self.judging and self._reduced_by:
+            network = resnet.resnet50(classifier.blocks_for(self._reduced_by))
+            resnet.load_imagenet(network, Path(self.judging.pretrained))
+            steps = min(self.recipe.steps or _STANDARD_STEPS, _STANDARD_STEPS)
+            resnet.standardise(network, (x for x, _ in training.batches(sampler, 0, steps)))
+        else:
+            network = folder.build_network(self.recipe.architecture)
+        return network
+
     def _describe(self, recipe: Recipe) -> dict[str, Any]:
         regions = sorted({lesson.region for lesson in self.lessons} - {""})
         place = f" of {', '.join(regions)}" if regions else ""
@@ -224,7 +245,8 @@ class Course:
         assert self._reduced_by is not None
         names = [classifier.weights_name(number) for number in range(self.judging.networks)]
         sums = tuple(folder.sha256_of(self.folder / name) for name in names)
-        draft = classifier.Classifier(str(self.folder), sums, self._reduced_by, 0, (), frozenset())
+        size = self._reduced_by, classifier.blocks_for(self._reduced_by)
+        draft = classifier.Classifier(str(self.folder), sums, *size, 0, (), frozenset())
         tiles = pd.concat([judge(draft, lesson) for lesson in self.held_back], ignore_index=True)
         groups = tiles.groupby("region") if self.judging.per_region else [("", tiles)]
         thresholds = {
@@ -241,6 +263,7 @@ class Course:
         return {
             "networks": self.judging.networks,
             "reduced_by": self._reduced_by,
+            "blocks": draft.blocks,
             "marked_means": self.judging.question,
             "recall": self.judging.recall,
             "threshold": lowest,

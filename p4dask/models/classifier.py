@@ -22,21 +22,27 @@ if TYPE_CHECKING:
 PRETRAINED = "timm/resnet50.a1_in1k"
 MOST_NETWORKS = 9
 # ResNet-50 shrinks its input 32 times, so smaller tiles than this leaves are enlarged.
-COARSEST = 8.0
+COARSEST = 10.0
+ALL_BLOCKS = 16
 
 _IMAGENET_MEAN = np.array([0.485, 0.456, 0.406], np.float32) * 255
 _IMAGENET_SPREAD = np.array([0.229, 0.224, 0.225], np.float32) * 255
+_JITTER = 0.2
 _BATCH_PIXELS = 2**20
 _lock = threading.Lock()
 
 
 @dataclass(frozen=True)
 class Classifier:
-    """A classifier's folder. It sees tiles `reduced_by` times smaller than Planet Four's."""
+    """A classifier's folder. It sees tiles `reduced_by` times smaller than Planet Four's.
+
+    Its networks have ResNet-50's first `blocks`.
+    """
 
     location: str
     weights_sha256: tuple[str, ...]
     reduced_by: float
+    blocks: int
     threshold: float
     thresholds: tuple[tuple[str, float], ...]  # by region
     seen: Seen
@@ -44,6 +50,11 @@ class Classifier:
     def threshold_in(self, region: str) -> float:
         own = (value for name, value in self.thresholds if region_key(name) == region_key(region))
         return next(own, self.threshold)
+
+
+def blocks_for(reduced_by: float) -> int:
+    """In a thumbnail deposits span a few pixels, and the later blocks' features lose them."""
+    return ALL_BLOCKS if reduced_by < 5 else 9
 
 
 def weights_name(number: int) -> str:
@@ -61,6 +72,7 @@ def read_classifier(folder: str | PathLike[str]) -> Classifier:
         str(described.folder),
         tuple(sha256_of(described.folder / weights_name(n)) for n in range(int(count))),
         described.field("reduced_by", lambda v: 1 <= v <= COARSEST, f"from 1 to {COARSEST:g}"),
+        int(described.field("blocks", lambda v: v in range(ALL_BLOCKS + 1), "from 0 to 16")),
         described.field("threshold", lambda v: 0 <= v <= 1, "from 0 to 1"),
         tuple(by_region.items()),
         described.seen(),
@@ -91,6 +103,17 @@ def features(image: np.ndarray, valid: np.ndarray, colour: np.ndarray) -> np.nda
     return (pixels - _IMAGENET_MEAN) / _IMAGENET_SPREAD * valid[..., None]
 
 
+def jittered(tile: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """`features` with another contrast, brightness and tint, as another stretch would give."""
+    has_data = tile.any(axis=-1, keepdims=True)
+    mean = tile.sum(axis=(0, 1)) / max(has_data.sum(), 1)
+    contrast, shift = (
+        np.exp(rng.normal(0, _JITTER)),
+        rng.normal(rng.normal(0, _JITTER), _JITTER / 2, 3),
+    )
+    return (tile * np.float32(contrast) + np.float32(mean * (1 - contrast) + shift)) * has_data
+
+
 def tile_inputs(planes: np.ndarray, boxes: np.ndarray, reduced_by: float) -> np.ndarray:
     """(tile, y, x, 3) float32 from `planes`: the bands, `valid` and `colour`. Boxes may overrun."""
     shape = round(TILE_HEIGHT / reduced_by), round(TILE_WIDTH / reduced_by)
@@ -106,19 +129,23 @@ def tile_inputs(planes: np.ndarray, boxes: np.ndarray, reduced_by: float) -> np.
 
 def confidences(model: Classifier, planes: np.ndarray, boxes: np.ndarray) -> np.ndarray:
     """(tile, network) float32: each network's confidence that each whole tile is marked."""
-    batch = int(np.clip(_BATCH_PIXELS * model.reduced_by**2 / (TILE_WIDTH * TILE_HEIGHT), 1, 8))
+    batch = int(np.clip(_BATCH_PIXELS * model.reduced_by**2 / (TILE_WIDTH * TILE_HEIGHT), 1, 16))
     result = np.empty((len(boxes), len(model.weights_sha256)), np.float32)
     for some in cut(len(boxes), batch):
         tiles = tile_inputs(planes, boxes[some.slice], model.reduced_by)
         # Every new shape is compiled afresh, so a short batch is filled up.
         tiles = np.pad(tiles, [(0, batch - len(some)), *[(0, 0)] * 3])
         with _lock:
-            for number, network in enumerate(_networks(model.location, model.weights_sha256)):
-                result[some.slice, number] = network.predict_on_batch(tiles)[: len(some), 1]
+            for number, network in enumerate(
+                _networks(model.location, model.weights_sha256, model.blocks)
+            ):
+                result[some.slice, number] = network.predict_on_batch(tiles)[: len(some), 0]
     return result
 
 
 @lru_cache(maxsize=1)
-def _networks(location: str, sums: tuple[str, ...]) -> Iterable["keras.Model"]:
+def _networks(location: str, sums: tuple[str, ...], blocks: int) -> Iterable["keras.Model"]:
     paths = (Path(location, weights_name(number)) for number in range(len(sums)))
-    return [fill(build_network(CLASSIFIER), *pair) for pair in zip(paths, sums, strict=True)]
+    return [
+        fill(build_network(CLASSIFIER, blocks), *pair) for pair in zip(paths, sums, strict=True)
+    ]

@@ -46,21 +46,18 @@ class View:
     step: float = 1.0
     map_scale: float | None = None
 
-    @property
-    def patch_rows(self) -> int:
-        """In stored pixels. A coarse grid's halo is tall, and a taller patch wastes less on it."""
-        return SHARD_ROWS * (2 if self.step > 2.5 else 1)
-
 
 @dataclass(frozen=True)
 class Architecture:
     """How a network runs on a large image. Sizes are in its own pixels, and multiples of `STRIDE`.
 
     With a `reduction`, it sees every image that many times smaller than the full-size product.
+    Patches are twice as tall, to waste less on their halo, in views coarser than `tall_above_step`.
     """
 
     halo: int
     patch_columns: int
+    tall_above_step: float
     reduction: float | None = None
 
     def view(self, reduced_by: float, map_scale: float) -> View:
@@ -76,15 +73,20 @@ class Architecture:
         reduced_by = min(max(reduced_by, pixel_m / coarsest), 2 * self.reduction)
         return View(self.reduction / reduced_by, min(max(pixel_m / reduced_by, finest), coarsest))
 
+    def patch_rows(self, view: View) -> int:
+        """In stored pixels."""
+        return SHARD_ROWS * (2 if view.step > self.tall_above_step else 1)
+
     def patch_pixels(self, height: int, width: int, halo: int, view: View) -> float:
         """The network's pixels in the largest patch, with its halo, of an image of this size."""
-        rows = min(height / view.step, view.patch_rows / view.step + 2 * halo)
+        rows = min(height / view.step, self.patch_rows(view) / view.step + 2 * halo)
         return rows * min(width / view.step, self.patch_columns + 2 * halo)
 
 
+# `cnn`'s halo is its whole receptive field, and HRNet's the part that was measured to matter.
 ARCHITECTURES = {
-    "cnn": Architecture(halo=128, patch_columns=832, reduction=5),  # the whole receptive field
-    "hrnet": Architecture(halo=256, patch_columns=512),  # part of it; wider patches need GBs
+    "cnn": Architecture(halo=128, patch_columns=832, tall_above_step=2.5, reduction=5),
+    "hrnet": Architecture(halo=128, patch_columns=4096, tall_above_step=0),
 }
 
 
@@ -119,6 +121,9 @@ class Model:
         if ARCHITECTURES[self.architecture].reduction is None:
             return {}
         return dict(zip(("map_scale", "map_scale_is"), map_scale_of(attrs, width), strict=True))
+
+    def patch_rows(self, view: View) -> int:
+        return ARCHITECTURES[self.architecture].patch_rows(view)
 
     def stored_halo(self, view: View) -> int:
         return math.ceil(self.halo * view.step)
@@ -227,12 +232,12 @@ def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
     _write_whole(path, lambda file: np.savez(file, **plain))
 
 
-def build_network(architecture: str) -> "keras.Model":
+def build_network(architecture: str, *sizes: Any) -> "keras.Model":
     """An untrained `"cnn"`, `"hrnet"`, `"resnet50"` or `"vane"`."""
-    from p4dask.models import networks, resnet, vane_network
+    from p4dask.models import hrnet, networks, resnet, vane_network
 
-    home = {CLASSIFIER: resnet, "vane": vane_network}.get(architecture, networks)
-    return getattr(home, architecture)()
+    homes = {"hrnet": hrnet, CLASSIFIER: resnet, "vane": vane_network}
+    return getattr(homes.get(architecture, networks), architecture)(*sizes)
 
 
 def load_network(model: Model) -> "keras.Model":

@@ -2,6 +2,9 @@
 
 import math
 import threading
+from collections import defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
 from functools import lru_cache, partial
 from typing import TYPE_CHECKING
 
@@ -9,11 +12,14 @@ import numpy as np
 from scipy import sparse
 
 from p4dask.geometry import Span, cut, round_up
+from p4dask.models.device import has_gpu
 from p4dask.models.folder import ARCHITECTURES, STRIDE, Model, View, load_network
 from p4dask.models.resampling import regridding
 
 if TYPE_CHECKING:
     import keras
+
+    from p4dask.models.hrnet_inference import StagedHrnet
 
 # Probabilities are kept in a byte. An odd number of steps puts no level on 0.5, where a reader's
 # `>` and `>=` would disagree with the mask, and leaves 255 free to mean "never written".
@@ -21,14 +27,24 @@ STEPS = 253
 # A nearly black band would otherwise turn its noise into contrast.
 _DARKEST_MEAN = 16
 
+# A GPU is given this many pixels at once, in patches of one shape. A CPU gains nothing by it.
+_GPU_BATCH_PIXELS = 2**23
+
 _lock = threading.Lock()
-_load_once = lru_cache(maxsize=4)(load_network)
 
 
-def network_of(model: Model) -> "keras.Model":
-    """The model's network, loaded once per process."""
+def network_of(model: Model) -> "keras.Model | StagedHrnet":
+    """The model's network, ready to predict, and loaded once per process."""
     with _lock:
         return _load_once(model)
+
+
+@lru_cache(maxsize=4)
+def _load_once(model: Model) -> "keras.Model | StagedHrnet":
+    from p4dask.models.hrnet_inference import StagedHrnet
+
+    network = load_network(model)
+    return StagedHrnet(network, tiled=not has_gpu()) if model.architecture == "hrnet" else network
 
 
 def features(
@@ -88,33 +104,61 @@ def probability(
 ) -> np.ndarray:
     """The chance of a deposit in `STEPS`, (core, x) uint8, for a `block` with its halo.
 
-    Blocks start on multiples of `view.patch_rows`, so a pixel's patch is the same in any of them.
+    Blocks start on multiples of `model.patch_rows`, so a pixel's patch is the same in all.
     """
     from p4dask.kernels.regrid import spread
 
-    network, halo, width = network_of(model), model.stored_halo(view), valid.shape[1]
+    network, width = network_of(model), valid.shape[1]
     result = np.zeros((len(core), width), np.uint8)
-    for out_rows in cut(len(core), view.patch_rows):
-        rows = out_rows.after(core.start)
-        for columns in cut(width, int(ARCHITECTURES[model.architecture].patch_columns * view.step)):
-            has_data = valid[rows.within(block).slice, columns.slice]
-            if not has_data.any():
-                continue
-            stored = rows.with_halo(halo, block.stop), columns.with_halo(halo, width)
-            own = [_covering(span, view.step) for span in stored]
-            window = (..., stored[0].within(block).slice, stored[1].slice)
-            planes = image[window], valid[window], colour[window]
-            there = map(partial(regridding, step=view.step), stored, own)
-            patch = regridded_features(*planes, means, view.map_scale, *there)
-            with _lock:  # one patch's activations at a time; the backend has its own threads
-                chance = network.predict_on_batch(patch[None])[0, ..., 0]
-            seen = np.sign(patch[..., 3]) if view.map_scale else np.ones_like(chance)
-            back = partial(regridding, step=1 / view.step, interpolate=True)
-            down, across = map(_parts, map(back, own, (rows, columns)))
-            levels = np.empty(has_data.shape, np.uint8)
+    forth = partial(regridding, step=view.step)
+    back = partial(regridding, step=1 / view.step, interpolate=True)
+
+    def has_data(patch: _Patch) -> np.ndarray:
+        return valid[patch.core[0].within(block).slice, patch.core[1].slice]
+
+    def given(patch: _Patch) -> np.ndarray:
+        window = (..., patch.stored[0].within(block).slice, patch.stored[1].slice)
+        planes = image[window], valid[window], colour[window]
+        there = map(forth, patch.stored, patch.own)
+        return regridded_features(*planes, means, view.map_scale, *there)
+
+    patches = [p for p in _patches(model, view, block, core, width) if has_data(p).any()]
+    for batch in _batches(patches, _GPU_BATCH_PIXELS if has_gpu() else 0):
+        inputs = np.stack(list(map(given, batch))) if len(batch) > 1 else given(batch[0])[None]
+        with _lock:  # one batch's activations at a time; the backend has its own threads
+            chances = network.predict_on_batch(inputs)[..., 0]
+        for patch, x, chance in zip(batch, inputs, chances, strict=True):
+            seen = np.sign(x[..., 3]) if view.map_scale else np.ones_like(chance)
+            down, across = map(_parts, map(back, patch.own, patch.core))
+            levels, (rows, columns) = np.empty(has_data(patch).shape, np.uint8), patch.core
             spread(chance * STEPS, seen, down, across, levels)
-            np.multiply(levels, has_data, out=result[out_rows.slice, columns.slice])
+            np.multiply(levels, has_data(patch), out=result[rows.within(core).slice, columns.slice])
     return result
+
+
+@dataclass(frozen=True)
+class _Patch:
+    """Rows and columns: the stored ones to map, those with the halo, and the network's `own`."""
+
+    core: tuple[Span, Span]
+    stored: tuple[Span, Span]
+    own: tuple[Span, ...]
+
+
+def _patches(model: Model, view: View, block: Span, core: Span, width: int) -> Iterator[_Patch]:
+    halo, architecture = model.stored_halo(view), ARCHITECTURES[model.architecture]
+    for rows in (span.after(core.start) for span in cut(len(core), model.patch_rows(view))):
+        for columns in cut(width, int(architecture.patch_columns * view.step)):
+            stored = rows.with_halo(halo, block.stop), columns.with_halo(halo, width)
+            yield _Patch((rows, columns), stored, tuple(_covering(s, view.step) for s in stored))
+
+
+def _batches(patches: list[_Patch], pixels: int) -> Iterator[list[_Patch]]:
+    by_shape = defaultdict(list)
+    for patch in patches:
+        by_shape[tuple(map(len, patch.own))].append(patch)
+    for shape, alike in by_shape.items():
+        yield from (alike[s.slice] for s in cut(len(alike), max(pixels // math.prod(shape), 1)))
 
 
 def _scales(means: np.ndarray) -> np.ndarray:

@@ -1,4 +1,4 @@
-"""How each architecture is trained. HRNet's and ResNet-50's recipes are the paper's."""
+"""How each architecture is trained. HRNet's recipe is the paper's."""
 
 from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
@@ -10,6 +10,7 @@ if TYPE_CHECKING:
     import keras
 
 FINE_TUNING_STEPS, FINE_TUNING_RATE = 500, 3e-4
+CLASSIFIER_PATCH = 384
 MAX_STEPS, MAX_BATCH, MAX_PATCH = 10**7, 1024, 2048
 
 
@@ -42,11 +43,14 @@ class Recipe:
         if self.patch and self.patch % STRIDE:
             raise P4daskError(f"--patch is {self.patch}, and must be a multiple of {STRIDE}.")
 
-    def completed(self, on_gpu: bool, tiles: int = 0) -> "Recipe":
-        """With every gap filled. Without a GPU, a step is cut to what fits in 4 GB."""
+    def completed(self, on_gpu: bool, tiles: int = 0, area: float = 1) -> "Recipe":
+        """With every gap filled. Without a GPU, a step is cut to what fits in 4 GB.
+
+        A classifier learns from this many `tiles`, and a sample has the `area` of so many patches.
+        """
         usual = _USUAL[self.architecture]
         batch, patch = usual.on_gpu if on_gpu else usual.on_cpu
-        batch = self.batch or batch
+        batch = self.batch or min(max(int(batch / area), 1), usual.on_gpu[0])
         steps = usual.steps or max(_CLASSIFIER_EPOCHS * tiles // batch, 100)
         rate = self.rate or usual.rate
         return replace(
@@ -77,11 +81,11 @@ class _Usual:
     bytes_per_pixel: float
 
 
-_CLASSIFIER_EPOCHS = 10
+_CLASSIFIER_EPOCHS, _WARM_UP_STEPS = 10, 30
 _USUAL = {
     "cnn": _Usual((16, 192), (8, 128), 3000, 3e-3, 5e8, 1500),
-    "hrnet": _Usual((20, 512), (4, 256), 80 * 350, 0.03, 1e9, 5000),
-    CLASSIFIER: _Usual((16, 384), (4, 384), None, 0.001, 8e8, 2000),
+    "hrnet": _Usual((20, 512), (4, 256), 80 * 350, 0.03, 1e9, 5700),
+    CLASSIFIER: _Usual((16, CLASSIFIER_PATCH), (4, CLASSIFIER_PATCH), None, 5e-5, 8e8, 2000),
 }
 ARCHITECTURES = tuple(_USUAL)
 
@@ -98,7 +102,7 @@ def rate_at(recipe: Recipe, step: int) -> float:
     if recipe.architecture == "hrnet":
         return recipe.rate * (1 if share < 30 / 80 else 0.01)
     if recipe.architecture == CLASSIFIER:
-        return recipe.rate * (1 if share < 1 - 1 / _CLASSIFIER_EPOCHS else 0.1)
+        return recipe.rate * min((step + 1) / _WARM_UP_STEPS, 1 - share)
     return recipe.rate * (1 - share)
 
 
@@ -106,17 +110,15 @@ def compile_network(network: "keras.Model", recipe: Recipe) -> None:
     """Give a network its optimizer, penalty and loss. Its one metric is the loss alone."""
     import keras
 
-    optimizer = keras.optimizers.SGD(recipe.rate, momentum=0.9)
+    optimizer = keras.optimizers.Adam(recipe.rate)
+    loss: Any = entropy_and_jaccard
     if recipe.architecture == "hrnet":
-        loss: Any = soft_jaccard
+        loss, optimizer = soft_jaccard, keras.optimizers.SGD(recipe.rate, momentum=0.9)
         for variable in network.trainable_weights:
             if variable.name == "kernel":
                 variable.regularizer = keras.regularizers.L2(1e-4)
     elif recipe.architecture == CLASSIFIER:
-        loss = keras.losses.sparse_categorical_crossentropy
-        network.get_layer("head").kernel.regularizer = keras.regularizers.L2(5e-4)
-    else:
-        loss, optimizer = entropy_and_jaccard, keras.optimizers.Adam(recipe.rate)
+        loss = keras.losses.BinaryCrossentropy()
     network.compile(optimizer, loss, metrics=[keras.metrics.MeanMetricWrapper(loss, name="fit")])
     optimizer.build(network.trainable_variables)
 

@@ -82,7 +82,9 @@ class Sampler:
         samples = []
         for x, y in cut(ground, box, rng):
             flips = np.s_[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
-            samples.append((x[flips], y[flips] if y.ndim else y))
+            samples.append(
+                (x[flips], y[flips]) if y.ndim else (classifier.jittered(x[flips], rng), y)
+            )
         return samples
 
     def assemble(self, step: int, samples: Sequence[Sample]) -> Sample:

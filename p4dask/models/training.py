@@ -21,22 +21,6 @@ if TYPE_CHECKING:
 _READERS = 2
 
 
-def has_gpu() -> bool:
-    import keras
-
-    if keras.backend.backend() == "jax":
-        import jax
-
-        return jax.default_backend() != "cpu"
-    if keras.backend.backend() == "torch":
-        import torch
-
-        return torch.cuda.is_available()
-    import tensorflow
-
-    return bool(tensorflow.config.list_physical_devices("GPU"))
-
-
 def fit(
     network: "keras.Model",
     recipe: Recipe,
@@ -64,8 +48,8 @@ def fit(
             raise P4daskError(f"{checkpoint}: is damaged ({error}). Remove it.") from None
 
     saved_at = time.monotonic()
-    with closing(_batches(sampler, len(losses), recipe.sizes[0])) as batches:
-        for x, y in batches:
+    with closing(batches(sampler, len(losses), recipe.sizes[0])) as remaining:
+        for x, y in remaining:
             network.optimizer.learning_rate = rate_at(recipe, len(losses))
             network.reset_metrics()
             losses.append(float(network.train_on_batch(x, y, return_dict=True)["fit"]))
@@ -79,7 +63,7 @@ def fit(
     return losses
 
 
-def _batches(sampler: Sampler, first: int, stop: int) -> Generator[Sample, None, None]:
+def batches(sampler: Sampler, first: int, stop: int) -> Generator[Sample, None, None]:
     """The batches of these steps. The next turn's windows are read during this turn's steps."""
     pool = ThreadPoolExecutor(_READERS, "p4dask-read")
 
