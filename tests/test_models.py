@@ -1,6 +1,8 @@
 import json
 import os
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 
 import numpy as np
@@ -9,7 +11,7 @@ import pytest
 import p4dask
 from p4dask.clusters.local import local_cluster
 from p4dask.lazy.backend import start_backend
-from p4dask.models import folder, inference
+from p4dask.models import folder, hrnet_cpu, inference
 from tests.helpers import plain, save, scene
 
 BUILT_IN = Path(folder.__file__).parent / "builtin"
@@ -25,7 +27,7 @@ def describe(model, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_patches_and_blocks_equal_one_pass_over_the_whole_image(tmp_path):
+def test_patches_and_blocks_equal_one_pass_of_keras_over_the_whole_image(tmp_path):
     """At a fifth of full size, the network's pixels are the image's."""
     pixels = scene((1100, 1000), radius=8)[0]
     path = save(tmp_path / "a.png", pixels)
@@ -34,7 +36,7 @@ def test_patches_and_blocks_equal_one_pass_over_the_whole_image(tmp_path):
     whole = np.zeros((1, 1120, 1024, 5), np.float32)
     whole[0, :1100, :1000, :3] = pixels / pixels.mean(axis=(0, 1)) - 1
     whole[0, :1100, :1000, 3] = 1
-    expected = inference.network_of(folder.read_model("cnn")).predict_on_batch(whole)
+    expected = folder.load_network(folder.read_model("cnn")).predict_on_batch(whole)
     expected = expected[0, :1100, :1000, 0]
     assert expected[1020:1028].max() > 0.5
     assert expected[:, 828:836].max() > 0.5
@@ -47,12 +49,12 @@ def test_the_cnns_halo_is_its_whole_receptive_field():
     network = inference.network_of(model)
     inputs = np.random.default_rng(0).normal(0, 0.2, (1, 640, 32, 5)).astype(np.float32)
     inputs[..., 3] = 1
-    before = network.predict_on_batch(inputs)
+    before = network(inputs)
     reach = 0
     for row in range(304, 336):
         changed = inputs.copy()
         changed[0, row, :, :3] += 50
-        rows = np.flatnonzero((network.predict_on_batch(changed) != before).any(axis=(0, 2, 3)))
+        rows = np.flatnonzero((network(changed) != before).any(axis=(0, 2, 3)))
         reach = max(reach, abs(rows - row).max())
     assert model.halo / 2 < reach <= model.halo
 
@@ -62,8 +64,6 @@ def test_the_built_in_model_is_under_2_mb():
 
 
 def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, monkeypatch):
-    from p4dask.models import hrnet_inference
-
     network = folder.build_network("hrnet")
     assert network.count_params() == 7_488_852
     pixels = scene((160, 128))[0]
@@ -75,7 +75,7 @@ def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, 
     network(inputs, training=True)
     folder.save_model(network, tmp_path / "deep", trained_on="nothing")
     for name, side in (("FRONT_TILES", 48), ("HEAD_TILES", 16)):  # so that there are seams
-        monkeypatch.setattr(hrnet_inference, name, (side, getattr(hrnet_inference, name)[1]))
+        monkeypatch.setattr(hrnet_cpu, name, (side, getattr(hrnet_cpu, name)[1]))
     p4dask.run(save(tmp_path / "a.png", pixels), tmp_path / "store", methods=[tmp_path / "deep"])
     expected = np.asarray(network(inputs))[0, ..., 0]
     assert expected.std() > 0.02
@@ -84,17 +84,31 @@ def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, 
     )
 
 
-def test_for_a_gpu_patches_of_one_shape_go_together(tmp_path, monkeypatch):
-    image = p4dask.open_image(save(tmp_path / "a.png", scene((64, 3600))[0]), reduced_by=5)
-    network, sizes, results = inference.network_of(folder.read_model("cnn")), [], []
-    predict = network.predict_on_batch
-    monkeypatch.setattr(network, "predict_on_batch", lambda x: sizes.append(len(x)) or predict(x))
+def test_on_a_gpu_keras_takes_patches_of_one_shape_together(tmp_path, monkeypatch):
+    pixels = scene((64, 3600), radius=8)[0]
+    pixels[:33, :201] = 0
+    image = p4dask.open_image(save(tmp_path / "a.png", pixels), reduced_by=4)
+    network_of, sizes, results = inference.network_of, [], []
+
+    def counting(model):
+        network = network_of(model)
+        return lambda x: sizes.append(len(x)) or network(x)
+
+    monkeypatch.setattr(inference, "network_of", counting)
     for on_gpu in (False, True):
-        monkeypatch.setattr(inference, "has_gpu", lambda on_gpu=on_gpu: on_gpu)
+        monkeypatch.setattr(inference, "maps_on_gpu", lambda on_gpu=on_gpu: on_gpu)
         results.append(p4dask.predict(image)["cnn_probability"].to_numpy())
-    assert sizes == [1] * 5 + [1, 3, 1]
+    assert sizes == [1] * 4 + [1, 2, 1]
     assert results[0].max() > 0.5
     np.testing.assert_allclose(*results, atol=1.01 / 253)
+
+
+def test_without_a_gpu_the_default_job_never_loads_keras(tmp_path):
+    code = "import sys, p4dask; p4dask.run(*sys.argv[1:]); print('keras' in sys.modules)"
+    image = save(tmp_path / "a.png", scene((64, 64))[0])
+    command = [sys.executable, "-c", code, image, tmp_path / "store"]
+    assert subprocess.check_output(command, env=os.environ | {"PATH": ""}, text=True) == "False\n"
+    assert "cnn" in plain(tmp_path / "store", "a")
 
 
 def test_workers_take_one_gpu_each(monkeypatch):
@@ -138,7 +152,7 @@ def test_a_bad_description_is_refused(copy, changes):
         folder.read_model(copy)
 
 
-@pytest.mark.parametrize("fault", ["pickle", "shape", "nan", "absent", "cut"])
+@pytest.mark.parametrize("fault", ["pickle", "shape", "nan", "absent", "extra", "cut"])
 def test_bad_weights_are_refused_and_the_old_layer_stays(tmp_path, copy, fault):
     image, store = save(tmp_path / "a.png", scene((64, 64))[0]), tmp_path / "store"
     p4dask.run(image, store, methods=[copy])
@@ -147,6 +161,8 @@ def test_bad_weights_are_refused_and_the_old_layer_stays(tmp_path, copy, fault):
     key = "down0.kernel"
     if fault == "absent":
         del weights[key]
+    elif fault == "extra":
+        weights["other.kernel"] = weights[key]
     elif fault != "cut":
         bad = {"pickle": np.array([print]), "shape": np.ones(3), "nan": weights[key] * np.nan}
         weights[key] = bad[fault]

@@ -10,6 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
+from p4dask.models.device import has_gpu_driver
 from p4dask.models.folder import Model
 from p4dask.models.inference import network_of
 from p4dask.settings import setting
@@ -26,7 +27,8 @@ def start_backend() -> None:
 
 def load_on_worker(model: Model) -> None:
     """Load a network into this process, unless it is there already."""
-    start_backend()
+    if has_gpu_driver():
+        start_backend()
     network_of(model)
 
 

@@ -8,8 +8,8 @@ import json
 import math
 import uuid
 import zipfile
-from collections.abc import Callable, Mapping
-from contextlib import suppress
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
 from os import PathLike
 from pathlib import Path
@@ -19,6 +19,7 @@ import numpy as np
 
 from p4dask.errors import P4daskError
 from p4dask.geometry import SHARD_ROWS
+from p4dask.models.operations import Predict
 from p4dask.sources.products import MAP_SCALES, map_scale_of
 
 if TYPE_CHECKING:
@@ -234,10 +235,11 @@ def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 def build_network(architecture: str, *sizes: Any) -> "keras.Model":
     """An untrained `"cnn"`, `"hrnet"`, `"resnet50"` or `"vane"`."""
-    from p4dask.models import hrnet, networks, resnet, vane_network
+    from p4dask.models import networks, resnet, vane_network
 
-    homes = {"hrnet": hrnet, CLASSIFIER: resnet, "vane": vane_network}
-    return getattr(homes.get(architecture, networks), architecture)(*sizes)
+    if architecture in ARCHITECTURES:
+        return networks.segmenter(architecture)
+    return resnet.resnet50(*sizes) if architecture == CLASSIFIER else vane_network.vane()
 
 
 def load_network(model: Model) -> "keras.Model":
@@ -245,25 +247,41 @@ def load_network(model: Model) -> "keras.Model":
     return fill(build_network(model.architecture), path, model.weights_sha256)
 
 
+def load_for_cpu(model: Model) -> Predict:
+    from p4dask.models import cpu
+
+    path = _folder(model.location) / WEIGHTS
+    with _weights(path, model.weights_sha256, model.architecture) as weights:
+        return cpu.network(model.architecture, weights)
+
+
 def fill(network: "keras.Model", path: Path, sha256: str) -> "keras.Model":
     """The network, with the weights of a file that must still have this digest."""
+    variables = _variables(network)
+    with _weights(path, sha256, network.name) as weights:
+        if odd := set(weights) ^ set(variables):
+            raise ValueError(f"{len(odd)} arrays are missing or extra, such as {min(odd)}")
+        for key, variable in variables.items():
+            variable.assign(weights.pop(key))
+    return network
+
+
+@contextmanager
+def _weights(path: Path, sha256: str, architecture: str) -> Iterator[dict[str, np.ndarray]]:
+    """A file's arrays. A `ValueError` from their user is reported as the file's fault."""
     try:
         if sha256_of(path) != sha256:
             raise ValueError("the file changed after the run began")
         with zipfile.ZipFile(path) as archive:
             if sum(member.file_size for member in archive.infolist()) > MAX_WEIGHTS_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_WEIGHTS_BYTES:,} bytes")
-        variables = _variables(network)
-        with np.load(path, allow_pickle=False) as weights:
-            if odd := set(weights) ^ set(variables):
-                raise ValueError(f"{len(odd)} arrays are missing or extra, such as {min(odd)}")
-            for key, variable in variables.items():
-                if not np.isfinite(values := weights[key]).all():
-                    raise ValueError(f"{key} holds NaN or infinity")
-                variable.assign(values)
+        with np.load(path, allow_pickle=False) as file:
+            weights = {key: np.asarray(file[key], np.float32) for key in file}
+        if odd := [key for key, values in weights.items() if not np.isfinite(values).all()]:
+            raise ValueError(f"{odd[0]} holds NaN or infinity")
+        yield weights
     except (OSError, ValueError, zipfile.BadZipFile) as error:
-        raise P4daskError(f"{path}: not usable as {network.name} weights: {error}") from error
-    return network
+        raise P4daskError(f"{path}: not usable as {architecture} weights: {error}") from error
 
 
 def sha256_of(path: Path) -> str:

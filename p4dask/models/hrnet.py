@@ -1,79 +1,63 @@
-"""The paper's HRNet: four parallel branches of 16, 32, 64 and 128 channels.
+"""The paper's HRNet: four parallel branches of 16, 32, 64 and 128 channels."""
 
-Its parts take the function that makes a convolution, so that `hrnet_inference` can give its own.
-"""
+from p4dask.models.operations import Operations, Tensor
 
-from collections.abc import Callable
-
-import keras
-from keras import layers
-
-from p4dask.models import networks
-from p4dask.models.networks import Tensor
-
-Conv = Callable[..., Tensor]
+CHANNELS = 3
 
 _MODULES = {1: 1, 2: 4, 3: 3}  # by stage
 
 
-def hrnet() -> keras.Model:
-    inputs, conv = keras.Input((None, None, 3)), networks.conv
-    x = layers.BatchNormalization(momentum=0.9, name="input_norm")(inputs)
-    x = conv(conv(x, 64, "stem0", stride=2, relu=False), 64, "stem1", stride=2)
-    x = stages(bottlenecks(x, conv), conv)
+def chance(ops: Operations, normalised: Tensor) -> Tensor:
+    """From the output of a batch norm named `input_norm`."""
+    x = ops.conv(normalised, 64, "stem0", stride=2, relu=False)
+    x = stages(ops, bottlenecks(ops, ops.conv(x, 64, "stem1", stride=2)))
     for i in range(2):
-        x = conv(layers.UpSampling2D(2)(x), 32, f"head{i}")
-    x = layers.Softmax()(conv(x, 2, "classes", size=1, relu=False))
-    return keras.Model(inputs, x[..., 1:], name="hrnet")
+        x = ops.conv(ops.repeat(x), 32, f"head{i}")
+    x = ops.conv(x, 2, "classes", size=1, relu=False)
+    return ops.sigmoid(x[..., 1:] - x[..., :1])  # the softmax of two classes
 
 
-def bottlenecks(x: Tensor, conv: Conv) -> list[Tensor]:
+def bottlenecks(ops: Operations, x: Tensor) -> list[Tensor]:
     """From the stem's output to the first two branches, at a quarter and an eighth of the size."""
     for name in (f"bottleneck{i}" for i in range(4)):
-        y = conv(conv(x, 64, f"{name}_in", size=1), 64, f"{name}_mid")
-        y = conv(y, 256, f"{name}_out", size=1, relu=False)
+        y = ops.conv(ops.conv(x, 64, f"{name}_in", size=1), 64, f"{name}_mid")
         if x.shape[-1] != 256:
-            x = conv(x, 256, f"{name}_shortcut", size=1, relu=False)
-        x = _sum([x, y])
-    return [conv(x, 16, "branch0"), conv(x, 32, "branch1", stride=2)]
+            x = ops.conv(x, 256, f"{name}_shortcut", size=1, relu=False)
+        x = ops.conv(y, 256, f"{name}_out", size=1, plus=x)
+    return [ops.conv(x, 16, "branch0"), ops.conv(x, 32, "branch1", stride=2)]
 
 
-def stages(branches: list[Tensor], conv: Conv) -> Tensor:
+def stages(ops: Operations, branches: list[Tensor]) -> Tensor:
     """From the first two branches to the finest one's end."""
     for stage, modules in _MODULES.items():
         if stage == len(branches):
-            branches = [*branches, conv(branches[-1], 16 << stage, f"branch{stage}", stride=2)]
+            branches = [*branches, ops.conv(branches[-1], 16 << stage, f"branch{stage}", stride=2)]
         for module in range(modules):
             name = f"stage{stage}_module{module}"
-            branches = [_basic_blocks(b, f"{name}_branch{i}", conv) for i, b in enumerate(branches)]
+            branches = [_basic_blocks(ops, b, f"{name}_branch{i}") for i, b in enumerate(branches)]
             kept = 1 if (stage, module + 1) == max(_MODULES.items()) else len(branches)
-            branches = [_fuse(branches, i, f"{name}_fuse{i}", conv) for i in range(kept)]
+            branches = [_fuse(ops, branches, i, f"{name}_fuse{i}") for i in range(kept)]
     return branches[0]
 
 
-def _sum(terms: list[Tensor]) -> Tensor:
-    return layers.ReLU()(layers.Add()(terms))
-
-
-def _basic_blocks(x: Tensor, name: str, conv: Conv) -> Tensor:
+def _basic_blocks(ops: Operations, x: Tensor, name: str) -> Tensor:
     channels = x.shape[-1]
     for i in range(4):
-        y = conv(x, channels, f"{name}_block{i}a")
-        x = _sum([x, conv(y, channels, f"{name}_block{i}b", relu=False)])
+        y = ops.conv(x, channels, f"{name}_block{i}a")
+        x = ops.conv(y, channels, f"{name}_block{i}b", plus=x)
     return x
 
 
-def _fuse(branches: list[Tensor], target: int, name: str, conv: Conv) -> Tensor:
+def _fuse(ops: Operations, branches: list[Tensor], target: int, name: str) -> Tensor:
     """Every branch brought to the resolution and width of branch `target`, and summed."""
-    channels = branches[target].shape[-1]
-    terms = []
-    for source, x in enumerate(branches):
-        if source > target:
-            x = conv(x, channels, f"{name}_from{source}", size=1, relu=False)
-            x = layers.UpSampling2D(2 ** (source - target))(x)
-        for step in range(source, target):
-            last = step == target - 1
-            width = channels if last else x.shape[-1]
-            x = conv(x, width, f"{name}_from{source}_{step}", stride=2, relu=not last)
-        terms.append(x)
-    return _sum(terms)
+    total, channels = None, branches[target].shape[-1]
+    for source in range(len(branches) - 1, target, -1):
+        x = branches[source]
+        x = ops.conv(x, channels, f"{name}_from{source}", size=1, relu=False, plus=total)
+        total = ops.repeat(x)
+    for source, x in enumerate(branches[:target]):
+        for step in range(source, target - 1):
+            x = ops.conv(x, x.shape[-1], f"{name}_from{source}_{step}", stride=2)
+        last = f"{name}_from{source}_{target - 1}"
+        total = ops.conv(x, channels, last, stride=2, relu=False, plus=total)
+    return ops.add(total, branches[target], relu=True)

@@ -4,22 +4,18 @@ import math
 import threading
 from collections import defaultdict
 from collections.abc import Iterator
+from contextlib import nullcontext
 from dataclasses import dataclass
 from functools import lru_cache, partial
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import sparse
 
 from p4dask.geometry import Span, cut, round_up
-from p4dask.models.device import has_gpu
-from p4dask.models.folder import ARCHITECTURES, STRIDE, Model, View, load_network
+from p4dask.models.device import maps_on_gpu
+from p4dask.models.folder import ARCHITECTURES, STRIDE, Model, View, load_for_cpu, load_network
+from p4dask.models.operations import Predict
 from p4dask.models.resampling import regridding
-
-if TYPE_CHECKING:
-    import keras
-
-    from p4dask.models.hrnet_inference import StagedHrnet
 
 # Probabilities are kept in a byte. An odd number of steps puts no level on 0.5, where a reader's
 # `>` and `>=` would disagree with the mask, and leaves 255 free to mean "never written".
@@ -33,18 +29,15 @@ _GPU_BATCH_PIXELS = 2**23
 _lock = threading.Lock()
 
 
-def network_of(model: Model) -> "keras.Model | StagedHrnet":
+def network_of(model: Model) -> Predict:
     """The model's network, ready to predict, and loaded once per process."""
     with _lock:
-        return _load_once(model)
+        return _load_once(model, maps_on_gpu())
 
 
 @lru_cache(maxsize=4)
-def _load_once(model: Model) -> "keras.Model | StagedHrnet":
-    from p4dask.models.hrnet_inference import StagedHrnet
-
-    network = load_network(model)
-    return StagedHrnet(network, tiled=not has_gpu()) if model.architecture == "hrnet" else network
+def _load_once(model: Model, on_gpu: bool) -> Predict:
+    return load_network(model).predict_on_batch if on_gpu else load_for_cpu(model)
 
 
 def features(
@@ -108,7 +101,7 @@ def probability(
     """
     from p4dask.kernels.regrid import spread
 
-    network, width = network_of(model), valid.shape[1]
+    network, width, on_gpu = network_of(model), valid.shape[1], maps_on_gpu()
     result = np.zeros((len(core), width), np.uint8)
     forth = partial(regridding, step=view.step)
     back = partial(regridding, step=1 / view.step, interpolate=True)
@@ -123,10 +116,10 @@ def probability(
         return regridded_features(*planes, means, view.map_scale, *there)
 
     patches = [p for p in _patches(model, view, block, core, width) if has_data(p).any()]
-    for batch in _batches(patches, _GPU_BATCH_PIXELS if has_gpu() else 0):
+    for batch in _batches(patches, _GPU_BATCH_PIXELS if on_gpu else 0):
         inputs = np.stack(list(map(given, batch))) if len(batch) > 1 else given(batch[0])[None]
-        with _lock:  # one batch's activations at a time; the backend has its own threads
-            chances = network.predict_on_batch(inputs)[..., 0]
+        with _lock if on_gpu else nullcontext():  # a GPU holds one batch's activations at a time
+            chances = network(inputs)[..., 0]
         for patch, x, chance in zip(batch, inputs, chances, strict=True):
             seen = np.sign(x[..., 3]) if view.map_scale else np.ones_like(chance)
             down, across = map(_parts, map(back, patch.own, patch.core))

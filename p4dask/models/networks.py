@@ -1,92 +1,71 @@
-"""The built-in segmenter, in backend-neutral Keras 3, and the convolution that it shares.
+"""The segmenters in backend-neutral Keras 3, to train them and to run them on a GPU.
 
-Segmenters take (batch, y, x, channel) float32, with y and x multiples of 32, and give the chance
-of a deposit, (batch, y, x, 1). Model folders store weights by layer name, so none may ever change.
+They take (batch, y, x, channel) float32, with y and x multiples of 32, and give the chance of a
+deposit, (batch, y, x, 1).
 """
 
 from typing import Any
 
 import keras
-from keras import layers, ops
+from keras import layers
 
-Tensor = Any
-
-# Keeps a black pixel's logarithm finite, as a share of the image's mean brightness.
-_BLACK = 0.15
-_EDGE_LOGITS = 3
+from p4dask.models import cnn, hrnet
+from p4dask.models.operations import Tensor
 
 
-def cnn(widths: tuple[int, ...] = (16, 32, 48, 64)) -> keras.Model:
-    """A U-Net finds deposits at half the input's size, and a shallow branch places their edges.
-
-    The channels are three bands, the share of the pixel that has data, and the map scale's
-    logarithm. Each output pixel sees under 128 px each way.
-    """
-    inputs = keras.Input((None, None, 5))
-    coarse = layers.AveragePooling2D(2, name="coarse")(inputs)
-    bands, has_data = undiluted(coarse)
-    x = ops.concatenate([bands, brightness(bands), has_data, coarse[..., 4:]], -1)
-
-    # With no activation where there is no data, a dead CCD acts just as the image's edge does.
-    skips, masks = [], [has_data]
-    for level, channels in enumerate(widths):
-        if level:
-            masks.append(layers.MaxPooling2D(2)(masks[-1]))
-        x = conv(x, channels, f"down{level}", stride=2 if level else 1) * masks[-1]
-        x = conv(x, channels, f"level{level}") * masks[-1]
-        skips.append(x)
-    x = conv(x, widths[-1], "context", dilation=2)
-    for level in reversed(range(len(widths) - 1)):
-        x = layers.UpSampling2D(2)(conv(x, widths[level], f"narrow{level}", size=1, relu=False))
-        x = conv((x + skips[level]) * masks[level], widths[level], f"up{level}")
-    by_scale = layers.Conv2D(1, 1, use_bias=False, kernel_initializer="zeros", name="scale_logit")
-    terms = [layers.Conv2D(1, 1, name="coarse_logit")(x), by_scale(coarse[..., 4:])]
-    logits = layers.Add(name="logits")(terms)
-
-    def enlarged(values: Tensor) -> Tensor:
-        both = ops.concatenate([values * has_data, has_data], -1)
-        both = layers.UpSampling2D(2, interpolation="bilinear")(both)
-        return both[..., :1] / ops.maximum(both[..., 1:], 1e-6)
-
-    fine, fine_has_data = undiluted(inputs)
-    logits, red = enlarged(logits), enlarged(bands[..., :1])
-    detail = 4 * (fine[..., :1] - red) / (1 + _BLACK + red)
-    x = ops.concatenate([ops.tanh(logits / 4), detail], -1)
-    for name in ("edge0", "edge1"):
-        x = layers.Conv2D(8, 3, padding="same", activation="relu", name=name)(x * fine_has_data)
-    nudge = layers.Conv2D(1, 1, activation="tanh", kernel_initializer="zeros", name="edge2")(x)
-    return keras.Model(inputs, ops.sigmoid(logits + _EDGE_LOGITS * nudge), name="cnn")
+def segmenter(architecture: str) -> keras.Model:
+    ops, is_cnn = _Layers(), architecture == "cnn"
+    x = keras.Input((None, None, cnn.CHANNELS if is_cnn else hrnet.CHANNELS))
+    chance = cnn.chance(ops, x) if is_cnn else hrnet.chance(ops, ops.norm(x, "input_norm"))
+    return keras.Model(x, chance, name=architecture)
 
 
-def brightness(bands: Tensor) -> Tensor:
-    """The bands' logarithm."""
-    return ops.log(1 + bands / (1 + _BLACK))
+class _Layers:
+    numpy = keras.ops
 
+    def conv(
+        self,
+        x: Tensor,
+        channels: int,
+        name: str,
+        size: int = 3,
+        stride: int = 1,
+        dilation: int = 1,
+        relu: bool = True,
+        plus: Tensor = None,
+    ) -> Tensor:
+        options: dict[str, Any] = {"use_bias": False, "kernel_initializer": "he_normal"}
+        x = self.plain(x, channels, name, size, strides=stride, dilation_rate=dilation, **options)
+        x = self.norm(x, f"{name}_norm")
+        x = x if plus is None else self.add(x, plus)
+        return layers.ReLU()(x) if relu else x
 
-def undiluted(x: Tensor) -> tuple[Tensor, Tensor]:
-    """The bands as if each pixel had data throughout, and 1 where it has any."""
-    share = x[..., 3:4]
-    return x[..., :3] / ops.maximum(share, 1e-6), ops.sign(share)
+    def plain(
+        self, x: Tensor, channels: int, name: str, size: int, relu: bool = False, **options: Any
+    ) -> Tensor:
+        then = "relu" if relu else None
+        return layers.Conv2D(channels, size, padding="same", activation=then, name=name, **options)(
+            x
+        )
 
+    def norm(self, x: Tensor, name: str) -> Tensor:
+        return layers.BatchNormalization(momentum=0.9, name=name)(x)
 
-def conv(
-    x: Tensor,
-    channels: int,
-    name: str,
-    size: int = 3,
-    stride: int = 1,
-    dilation: int = 1,
-    relu: bool = True,
-) -> Tensor:
-    x = layers.Conv2D(
-        channels,
-        size,
-        strides=stride,
-        dilation_rate=dilation,
-        padding="same",
-        use_bias=False,
-        kernel_initializer="he_normal",
-        name=name,
-    )(x)
-    x = layers.BatchNormalization(momentum=0.9, name=f"{name}_norm")(x)
-    return layers.ReLU()(x) if relu else x
+    def add(self, x: Tensor, y: Tensor, name: str | None = None, relu: bool = False) -> Tensor:
+        x = layers.Add(name=name)([x, y])
+        return layers.ReLU()(x) if relu else x
+
+    def sigmoid(self, x: Tensor) -> Tensor:
+        return keras.ops.sigmoid(x)
+
+    def mean_pool(self, x: Tensor, name: str) -> Tensor:
+        return layers.AveragePooling2D(2, name=name)(x)
+
+    def max_pool(self, x: Tensor) -> Tensor:
+        return layers.MaxPooling2D(2)(x)
+
+    def repeat(self, x: Tensor) -> Tensor:
+        return layers.UpSampling2D(2)(x)
+
+    def interpolate(self, x: Tensor) -> Tensor:
+        return layers.UpSampling2D(2, interpolation="bilinear")(x)

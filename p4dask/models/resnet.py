@@ -15,8 +15,7 @@ from safetensors import SafetensorError
 from safetensors.numpy import load_file
 
 from p4dask.errors import P4daskError
-
-Tensor = Any
+from p4dask.models.operations import Tensor
 
 _BLOCKS = [(stage, block) for stage, count in enumerate((3, 4, 6, 3), 1) for block in range(count)]
 # The stem and the first stage find edges and specks, which are the same on Mars.

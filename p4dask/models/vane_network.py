@@ -9,7 +9,8 @@ from typing import Any
 import keras
 from keras import layers, ops
 
-from p4dask.models.networks import Tensor, brightness, undiluted
+from p4dask.models.cnn import brightness, undiluted
+from p4dask.models.operations import Tensor
 
 _TURNS = 4
 
@@ -17,9 +18,9 @@ _TURNS = 4
 def vane() -> keras.Model:
     """From `cnn`'s five channels to a fan's logit and the wind's x and y, each (batch, y, x)."""
     inputs = keras.Input((None, None, 5))
-    bands, has_data = undiluted(inputs)
+    bands, has_data = undiluted(ops, inputs)
     masks = [layers.MaxPooling2D(2**level)(has_data) for level in (1, 2, 3)]
-    x = ops.concatenate([brightness(bands), has_data, inputs[..., 4:]], -1)
+    x = ops.concatenate([brightness(ops, bands), has_data, inputs[..., 4:]], -1)
 
     fine = _Turning(8, 6, first=True, name="first")(x) * masks[0]
     fine = _Turning(8, 3, name="fine")(fine) * masks[0]
