@@ -32,6 +32,11 @@ _QUIET = {
     "distributed.admin.system-monitor.gil.enabled": False,
     "distributed.admin.system-monitor.interval": "2s",
 }
+# A window that waits behind another keeps that one in memory, and cannot go to an idle worker.
+_ONE_AT_A_TIME = {
+    "distributed.scheduler.worker-saturation": 1.0,
+    "distributed.scheduler.work-stealing-interval": "100ms",
+}
 # With Dask's setting of glibc, every Zarr chunk and tensor is new memory, taken a page at a time.
 _ALLOCATOR = {
     "MALLOC_TRIM_THRESHOLD_": 2**25,
@@ -60,7 +65,7 @@ def local_cluster(workers: int | None = None, needs: Needs | None = None) -> Ite
     needs = needs or Needs()
     workers, memory = size(workers, needs)
     environ = {_ENVIRON: dask.config.get(_ENVIRON) | _ALLOCATOR}
-    with dask.config.set(WORKER_CONFIG | _QUIET | environ), ExitStack() as stack:
+    with dask.config.set(WORKER_CONFIG | _QUIET | _ONE_AT_A_TIME | environ), ExitStack() as stack:
         with _deaf_to_ctrl_c():
             cluster = LocalCluster(
                 n_workers=workers,

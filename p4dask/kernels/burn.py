@@ -2,18 +2,19 @@
 
 import math
 
-import numba
 import numpy as np
 import shapely
 
 from p4dask.geometry import Span, clip_boxes
+from p4dask.kernels import compiling
 
 
 def burn_outlines(polygons: np.ndarray, rows: Span, width: int) -> np.ndarray:
     """(rows, width) uint8 mask of convex Shapely polygons given in the whole image's pixels."""
     mask = np.zeros((len(rows), width), np.uint8)
     ends = np.cumsum(shapely.get_num_coordinates(polygons), dtype=np.int64)
-    _fill_convex(mask, rows.start, shapely.get_coordinates(polygons), ends)
+    left, right = np.full(len(rows), np.inf), np.full(len(rows), -np.inf)
+    _fill_convex(mask, rows.start, shapely.get_coordinates(polygons), ends, left, right)
     return mask
 
 
@@ -25,11 +26,17 @@ def burn_boxes(boxes: np.ndarray, rows: Span, width: int) -> np.ndarray:
     return mask
 
 
-@numba.njit(nogil=True)
-def _fill_convex(mask: np.ndarray, first_row: int, xy: np.ndarray, ends: np.ndarray) -> None:
+@compiling.kernel
+def _fill_convex(
+    mask: np.ndarray,
+    first_row: int,
+    xy: np.ndarray,
+    ends: np.ndarray,
+    left: np.ndarray,
+    right: np.ndarray,
+) -> None:
     # Crossings are found in the whole image's coordinates, so no block rounds them differently.
     height, width = mask.shape
-    left, right = np.full(height, np.inf), np.full(height, -np.inf)
     begin = 0
     for end in ends:
         top, bottom = height, 0

@@ -6,8 +6,9 @@ and the pixels are read once for the fit instead of once per iteration.
 
 from dataclasses import dataclass
 
-import numba
 import numpy as np
+
+from p4dask.kernels import compiling
 
 _RED_ONLY = 1 << 24
 # With less colour than this, a fit to the colour would not represent the image.
@@ -29,7 +30,7 @@ def histogram(image: np.ndarray, valid: np.ndarray, colour: np.ndarray) -> Histo
     return Histogram(keys, counts[keys].astype(np.int64))
 
 
-@numba.njit(nogil=True)
+@compiling.kernel
 def _tally(
     image: np.ndarray, valid: np.ndarray, colour: np.ndarray, counts: np.ndarray, keys: np.ndarray
 ) -> int:
@@ -86,7 +87,6 @@ def first_means(colours: np.ndarray, counts: np.ndarray, classes: int) -> np.nda
     return mean + np.linspace(-1, 1, classes)[:, None] * deviation
 
 
-@numba.njit(nogil=True)
 def iterate(
     colours: np.ndarray, counts: np.ndarray, means: np.ndarray, iterations: int, tolerance: float
 ) -> np.ndarray:
@@ -94,37 +94,48 @@ def iterate(
 
     Returns each class's pixel count. Sums are integers, so their order cannot matter.
     """
-    classes, bands = means.shape
     labels = np.full(len(colours), -1, np.int16)
-    sizes = np.zeros(classes, np.int64)
-    sums = np.zeros((classes, bands), np.int64)
+    sizes, sums = np.zeros(len(means), np.int64), np.zeros(means.shape, np.int64)
     for _ in range(iterations):
-        changed = 0
-        for i in range(len(colours)):
-            nearest, shortest = 0, np.inf
-            for k in range(classes):
-                distance = 0.0
-                for band in range(bands):
-                    distance += (colours[i, band] - means[k, band]) ** 2
-                if distance < shortest:
-                    nearest, shortest = k, distance
-            if nearest != labels[i]:
-                changed += counts[i]
-                sizes[nearest] += counts[i]
-                for band in range(bands):
-                    sums[nearest, band] += counts[i] * colours[i, band]
-                if labels[i] >= 0:
-                    sizes[labels[i]] -= counts[i]
-                    for band in range(bands):
-                        sums[labels[i], band] -= counts[i] * colours[i, band]
-                labels[i] = nearest
-        for k in range(classes):
-            if sizes[k]:
-                for band in range(bands):
-                    means[k, band] = sums[k, band] / sizes[k]
+        changed = _assign(colours, counts, means, labels, sizes, sums)
+        np.divide(sums, sizes[:, None], out=means, where=sizes[:, None] > 0)
         if changed < tolerance * sizes.sum():
             break
     return sizes
+
+
+@compiling.kernel
+def _assign(
+    colours: np.ndarray,
+    counts: np.ndarray,
+    means: np.ndarray,
+    labels: np.ndarray,
+    sizes: np.ndarray,
+    sums: np.ndarray,
+) -> int:
+    """Move each colour to its nearest class, and say how many pixels moved."""
+    classes, bands = means.shape
+    changed = 0
+    for i in range(len(colours)):
+        nearest, shortest = 0, np.inf
+        for k in range(classes):
+            distance = 0.0
+            for band in range(bands):
+                gap = colours[i, band] - means[k, band]
+                distance += gap * gap
+            if distance < shortest:
+                nearest, shortest = k, distance
+        if nearest != labels[i]:
+            changed += counts[i]
+            sizes[nearest] += counts[i]
+            for band in range(bands):
+                sums[nearest, band] += counts[i] * colours[i, band]
+            if labels[i] >= 0:
+                sizes[labels[i]] -= counts[i]
+                for band in range(bands):
+                    sums[labels[i], band] -= counts[i] * colours[i, band]
+            labels[i] = nearest
+    return changed
 
 
 def darkest_class(
@@ -155,7 +166,7 @@ def _red_limits(means: np.ndarray) -> np.ndarray:
     return np.floor(limits.clip(-1)).astype(np.int16)
 
 
-@numba.njit(nogil=True)
+@compiling.kernel
 def _mark(
     image: np.ndarray,
     valid: np.ndarray,

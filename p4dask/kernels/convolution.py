@@ -6,12 +6,11 @@ Gray (2016), "Fast algorithms for convolutional neural networks".
 
 import math
 from collections.abc import Callable
-from typing import Any
 
-import numba
 import numpy as np
 
 from p4dask.geometry import round_up
+from p4dask.kernels import compiling
 from p4dask.kernels.products import LANES, WIDEST, Matrix, product
 
 # A tile is one row of Winograd's squares.
@@ -39,9 +38,6 @@ _OF_OUTPUT = np.array(
 _ONE_RUN = np.zeros(1, np.int64)
 _TALL = 6 * WIDEST // LANES
 _wide, _tall, _six, _four = product(6, WIDEST), product(_TALL), product(6), product(4)
-# These functions allocate nothing, and counting references would take a tenth of their time.
-_BARE: dict[str, Any] = {"error_model": "numpy", "no_cfunc_wrapper": True, "_nrt": False}
-_inner = numba.njit(no_cpython_wrapper=True, **_BARE)
 
 
 class Convolution:
@@ -105,7 +101,7 @@ def _aligned(*shape: int) -> np.ndarray:
     return values[-values.ctypes.data // 4 % LANES :][: len(values) - LANES].reshape(shape)
 
 
-@numba.njit(nogil=True, **_BARE)
+@compiling.kernel
 def _in_tiles(
     work: Callable[..., None],
     its_own: np.ndarray,
@@ -149,7 +145,7 @@ def _in_tiles(
                     out[y + row, at(left + i)] = floor if value < floor else value
 
 
-@_inner
+@compiling.inner
 def _direct(
     tile: np.ndarray,
     pixels: Matrix,
@@ -168,7 +164,7 @@ def _direct(
         _times((tile, y * _TILE_WIDTH * made, made), row, kernel[0], taps[2], _TILE_WIDTH)
 
 
-@_inner
+@compiling.inner
 def _winograd(
     tile: np.ndarray,
     pixels: Matrix,
@@ -202,7 +198,7 @@ def _winograd(
         _four((tile, i, width), back, (second, i, width), _ONE_RUN, 6)
 
 
-@_inner
+@compiling.inner
 def _times(out: Matrix, a: Matrix, kernel: np.ndarray, runs: np.ndarray, rows: int) -> None:
     """`out = a @ kernel`. The kernel's columns are stored in groups, of `WIDEST` if they can be."""
     made = out[2]

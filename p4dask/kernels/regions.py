@@ -1,7 +1,8 @@
 """The paper's rule that small regions are not deposits."""
 
-import numba
 import numpy as np
+
+from p4dask.kernels import compiling
 
 
 def halo(smallest: int) -> int:
@@ -12,16 +13,21 @@ def halo(smallest: int) -> int:
     return max(smallest - 1, 0)
 
 
-@numba.njit(nogil=True)
 def remove_small(mask: np.ndarray, smallest: int) -> np.ndarray:
     """A 0/1 `mask` (y, x) uint8 without its 4-connected regions of under `smallest` pixels.
 
     A flood stops once it is large enough or meets a region that was, so no labels are held.
     """
-    unseen, flooded, kept = 1, 2, 3
-    height, width = mask.shape
     state = mask.copy()
-    queue = np.empty((smallest + 4, 2), np.int64)
+    _flood(state, smallest, np.empty((smallest + 4, 2), np.int64))
+    state &= 1
+    return state
+
+
+@compiling.kernel
+def _flood(state: np.ndarray, smallest: int, queue: np.ndarray) -> None:
+    unseen, flooded, kept = 1, 2, 3
+    height, width = state.shape
     for start_y in range(height):
         for start_x in range(width):
             if state[start_y, start_x] != unseen:
@@ -43,5 +49,3 @@ def remove_small(mask: np.ndarray, smallest: int) -> np.ndarray:
             verdict = kept if joins_kept or size >= smallest else 0
             for i in range(size):
                 state[queue[i, 0], queue[i, 1]] = verdict
-    state &= np.uint8(1)
-    return state

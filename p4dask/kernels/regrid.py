@@ -3,13 +3,14 @@
 `down` and `across` are each axis's weights, as a CSR matrix's `indptr`, `indices` and `data`.
 """
 
-import numba
 import numpy as np
+
+from p4dask.kernels import compiling
 
 Weights = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 
-@numba.njit(nogil=True, error_model="numpy")
+@compiling.kernel
 def gather(
     bands: tuple[np.ndarray, np.ndarray, np.ndarray],
     valid: np.ndarray,
@@ -18,16 +19,19 @@ def gather(
     down: Weights,
     across: Weights,
     out: np.ndarray,
+    sums: np.ndarray,
 ) -> None:
     """Fill `out` (y, x, 4 or more) with each band times its scale, less 1, and the share of data.
 
     Missing data counts as 0, and where there is no colour red stands in for all three bands.
+    `sums` is room to work in: (4, the stored width) float32.
     """
     width, one, zero = valid.shape[1], np.float32(1), np.float32(0)
     red_scale, green_scale, blue_scale = scales[0], scales[1], scales[2]
-    sums = np.empty((4, width), np.float32)
     for row in range(len(down[0]) - 1):
-        sums.fill(0)
+        for channel in range(4):
+            for x in range(width):
+                sums[channel, x] = zero
         for entry in range(down[0][row], down[0][row + 1]):
             y, weight = down[1][entry], down[2][entry]
             reds, greens, blues = bands[0][y], bands[1][y], bands[2][y]
@@ -50,13 +54,20 @@ def gather(
             out[row, column, 2], out[row, column, 3] = c, d
 
 
-@numba.njit(nogil=True, error_model="numpy")
+@compiling.kernel
 def spread(
-    values: np.ndarray, seen: np.ndarray, down: Weights, across: Weights, out: np.ndarray
+    values: np.ndarray,
+    seen: np.ndarray,
+    down: Weights,
+    across: Weights,
+    out: np.ndarray,
+    wide: np.ndarray,
 ) -> None:
-    """Fill `out` (y, x) uint8 with rounded `values`, blending in none from where `seen` is 0."""
+    """Fill `out` (y, x) uint8 with rounded `values`, blending in none from where `seen` is 0.
+
+    `wide` is room to work in: (2, a row more than `values` has, x) float32.
+    """
     width, zero = out.shape[1], np.float32(0)
-    wide = np.empty((2, len(values), width), np.float32)
     for y in range(len(values)):
         for column in range(width):
             total = share = zero
@@ -64,13 +75,14 @@ def spread(
                 weight = across[2][entry] * seen[y, across[1][entry]]
                 total, share = total + weight * values[y, across[1][entry]], share + weight
             wide[0, y, column], wide[1, y, column] = total, share
-    sums = np.empty((2, width), np.float32)
+    sums = wide[0, -1], wide[1, -1]
     for row in range(len(out)):
-        sums.fill(0)
+        for x in range(width):
+            sums[0][x] = sums[1][x] = zero
         for entry in range(down[0][row], down[0][row + 1]):
             y, weight = down[1][entry], down[2][entry]
             for plane in range(2):
                 for x in range(width):
-                    sums[plane, x] += weight * wide[plane, y, x]
+                    sums[plane][x] += weight * wide[plane, y, x]
         for x in range(width):
-            out[row, x] = np.rint(sums[0, x] / max(sums[1, x], np.float32(1e-6)))
+            out[row, x] = np.rint(sums[0][x] / max(sums[1][x], np.float32(1e-6)))

@@ -78,7 +78,8 @@ def regridded_features(
     *bands, valid, colour = (np.require(p, np.uint8, ["C", "W"]) for p in (*image, valid, colour))
     out = np.empty((down.shape[0], across.shape[0], 5), np.float32)
     (red, green, blue), scales = bands * (3 // len(bands)), np.resize(_scales(means), 3)
-    gather((red, green, blue), valid, colour, scales, _parts(down), _parts(across), out)
+    sums = np.empty((4, valid.shape[1]), np.float32)
+    gather((red, green, blue), valid, colour, scales, _parts(down), _parts(across), out, sums)
     if map_scale is None:
         return out[..., :3]
     out[..., 4] = out[..., 3] * _scale_channel(map_scale)
@@ -124,7 +125,8 @@ def probability(
             seen = np.sign(x[..., 3]) if view.map_scale else np.ones_like(chance)
             down, across = map(_parts, map(back, patch.own, patch.core))
             levels, (rows, columns) = np.empty(has_data(patch).shape, np.uint8), patch.core
-            spread(chance * STEPS, seen, down, across, levels)
+            wide = np.empty((2, len(chance) + 1, len(columns)), np.float32)
+            spread(chance * STEPS, seen, down, across, levels, wide)
             np.multiply(levels, has_data(patch), out=result[rows.within(core).slice, columns.slice])
     return result
 
