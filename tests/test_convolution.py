@@ -40,12 +40,8 @@ def test_a_convolution_is_its_definition(shape, channels, form, switches):
 
 def test_a_processor_with_narrow_vectors_gives_the_same():
     test = f"{__file__}::{test_a_convolution_is_its_definition.__name__}"
-    code = (
-        "import sys, pytest; from p4dask.kernels import products; products.WIDEST = products.LANES;"
-        "sys.exit(pytest.main(['-p', 'no:cacheprovider', sys.argv[1]]))"
-    )
-    environ = os.environ | {"NUMBA_CPU_NAME": "generic"}
-    subprocess.run([sys.executable, "-c", code, test], env=environ, check=True)
+    command = [sys.executable, "-m", "pytest", "-p", "no:cacheprovider", test]
+    subprocess.run(command, env=os.environ | {"NUMBA_CPU_NAME": "generic"}, check=True)
 
 
 @pytest.mark.parametrize(

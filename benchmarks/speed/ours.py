@@ -36,7 +36,6 @@ def job(path: Path, catalog: Path, workers: int, and_more: bool = False) -> pd.D
         if and_more:
             sizes = [file.stat().st_size for file in store.rglob("*") if file.is_file()]
             print(f"The store has {len(sizes)} files, and {sum(sizes) / 1e6:.0f} MB")
-            # In a survey, workers decode with TensorFlow already loaded: the worst case.
             p4dask.run(second, store, methods=[], progress=False)
             laps.lap(CONVERSION)
             for look in ("first quick look", "quick look"):
@@ -78,5 +77,5 @@ def segment(path: Path, method: str, rows: int) -> pd.Series:
             else:
                 p4dask.predict(pixels, model, name="layer")["layer"].max().compute(scheduler="sync")
 
-        work(observation.isel(y=slice(2300)) if method == "hrnet" else observation)
+        work(observation.isel(y=slice(64)) if method == "hrnet" else observation)
         return measured(work)

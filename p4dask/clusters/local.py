@@ -44,6 +44,8 @@ _ALLOCATOR = {
     "MALLOC_ARENA_MAX": 1,
     "GLIBC_TUNABLES": "glibc.malloc.hugetlb=1",
 }
+# Every worker compiles its kernels. The next level takes a third longer, and they run no faster.
+_COMPILER = {"NUMBA_OPT": 2}
 _ENVIRON = "distributed.nanny.pre-spawn-environ"
 
 _CLIENT_BYTES = 400 * 10**6
@@ -64,7 +66,7 @@ def local_cluster(workers: int | None = None, needs: Needs | None = None) -> Ite
     """Single-threaded worker processes that listen on loopback only."""
     needs = needs or Needs()
     workers, memory = size(workers, needs)
-    environ = {_ENVIRON: dask.config.get(_ENVIRON) | _ALLOCATOR}
+    environ = {_ENVIRON: dask.config.get(_ENVIRON) | _ALLOCATOR | _COMPILER}
     with dask.config.set(WORKER_CONFIG | _QUIET | _ONE_AT_A_TIME | environ), ExitStack() as stack:
         with _deaf_to_ctrl_c():
             cluster = LocalCluster(

@@ -73,7 +73,7 @@ def estimate(request: Request, plan: Plan) -> Cost:
         1 if plan.pixels <= SMALL_PIXELS else len(spans),
         file_bytes if plan.download else 0,
         round(sum(stored(layer) for layer in plan.steps if layer not in plan.manifest.layers)),
-        NETWORK_PROCESS_BYTES if models else _PROCESS_BYTES,
+        _PROCESS_BYTES,
         round(max(memory)),
     )
 

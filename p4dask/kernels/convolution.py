@@ -55,6 +55,8 @@ class Convolution:
         winograd: bool = True,
         before: int | None = None,
     ) -> None:
+        # Weight decay leaves weights so small that some processors take 100 times as long on them.
+        kernel, bias = (np.where(abs(each) < 1e-18, 0, each) for each in (kernel, bias))
         size, _, self._given, self._made = kernel.shape
         self._stride, self._reach = stride, (size - 1) * dilation + 1
         self._before = max(self._reach - stride, 0) // 2 if before is None else before

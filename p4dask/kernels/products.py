@@ -2,20 +2,20 @@
 
 from typing import Any
 
-import llvmlite.binding
 import numpy as np
 from llvmlite import ir
 from numba import types
-from numba.core import cgutils
+from numba.core import cgutils, codegen, config
 from numba.extending import intrinsic
 
 # A contiguous float32 array, the flat index of the first value, and the step from row to row.
 Matrix = tuple[np.ndarray, int, int]
 
+_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
 LANES = 16
 # The registers hold 12 sums of `LANES` floats beside their factors with AVX-512, and 6 without.
 # Six rows of two vectors take fewer loads than twelve rows of one.
-WIDEST = 2 * LANES if llvmlite.binding.get_host_cpu_features().get("avx512f") else LANES
+WIDEST = 2 * LANES if "+avx512f" in _FEATURES else LANES
 
 
 def product(rows: int, lanes: int = LANES) -> Any:
