@@ -19,6 +19,7 @@ from p4dask.jobs.runner import Runner
 from p4dask.kernels.counts import COUNTS
 from p4dask.lazy import counts, images, methods, truth
 from p4dask.lazy.backend import load_on_worker
+from p4dask.lazy.blocks import in_blocks
 from p4dask.lazy.names import PROBABILITY
 from p4dask.models import inference
 from p4dask.settings import count_setting
@@ -79,22 +80,31 @@ def _follow(request: Request, plan: Plan, claim: Claim, runner: Runner) -> bool:
     writer.commit()
 
     means: dict[str, np.ndarray] = {}
-    for layer, details in plan.steps.items():
-        if layer.startswith(COUNTS_OF):
-            continue
-        _withdraw(writer, [layer])
-        if layer == IMAGE:
-            means = _convert(request, plan, writer, runner)
+    for layers in _in_turns(request, plan):
+        _withdraw(writer, layers)
+        if (layer := layers[0]) == IMAGE:
+            means = _convert(request, plan, TRUTH in layers, writer, runner)
         elif layer == TRUTH:
-            runner.compute(_rasterize(request, writer), layer)
+            runner.compute(_rasterize(request, _open(request, writer), writer), layer)
         else:
             if layer not in means:
                 (means[layer],) = runner.compute([_measure(request, layer, _open(request, writer))])
             runner.compute(_segment(request, layer, means[layer], writer), layer)
-        writer.publish({layer: details})
-        log.debug("%s: wrote %s", request.name, layer)
+        writer.publish({layer: plan.steps[layer] for layer in layers})
+        log.debug("%s: wrote %s", request.name, " and ".join(layers))
     _count(request, plan, writer, runner)
     return bool(plan.steps)
+
+
+def _in_turns(request: Request, plan: Plan) -> list[list[str]]:
+    """The layers of pixels, as they are computed and published together.
+
+    A catalog needs no pixels, so it occupies the workers that would wait for the last window.
+    """
+    layers = [layer for layer in plan.steps if not layer.startswith(COUNTS_OF)]
+    if layers[:2] == [IMAGE, TRUTH] and request.mask is None:
+        return [layers[:2], *([layer] for layer in layers[2:])]
+    return [[layer] for layer in layers]
 
 
 def _rehearse(request: Request, plan: Plan, runner: Runner) -> None:
@@ -127,7 +137,9 @@ def _open(request: Request, writer: Writer) -> xr.Dataset:
     return open_observation(request.folder, writer.manifest, request.block_rows)
 
 
-def _convert(request: Request, plan: Plan, writer: Writer, runner: Runner) -> dict[str, np.ndarray]:
+def _convert(
+    request: Request, plan: Plan, with_truth: bool, writer: Writer, runner: Runner
+) -> dict[str, np.ndarray]:
     """Write the image, and measure it for the methods to come while its pixels are at hand."""
     assert request.source is not None
     assert plan.header is not None
@@ -142,19 +154,27 @@ def _convert(request: Request, plan: Plan, writer: Writer, runner: Runner) -> di
     layers = [layer for layer in plan.steps if layer in request.methods]
     observation = images.as_observation(arrays, attrs, {})
     measures = [_measure(request, layer, observation) for layer in layers]
-    return dict(zip(layers, runner.compute(measures + writes, IMAGE), strict=False))
+    if with_truth:
+        blocked = {name: in_blocks(array, request.block_rows) for name, array in arrays.items()}
+        observation = images.as_observation(blocked, attrs, plan.manifest.attrs)
+        with dask.annotate(priority=-1):
+            writes += _rasterize(request, observation, writer)
+    means = runner.compute(measures + writes, IMAGE)
+    if with_truth:
+        runner.report(TRUTH, 1)
+    return dict(zip(layers, means, strict=False))
 
 
 def _measure(request: Request, layer: str, observation: xr.Dataset) -> Delayed:
     return (methods.band_means if request.methods[layer] else methods.class_means)(observation)
 
 
-def _rasterize(request: Request, writer: Writer) -> list[Delayed]:
+def _rasterize(request: Request, observation: xr.Dataset, writer: Writer) -> list[Delayed]:
     if request.mask is not None:
-        result = truth.from_mask(_open(request, writer), request.mask)
+        result = truth.from_mask(observation, request.mask)
     else:
         assert request.truth is not None
-        result = truth.burn(_open(request, writer), request.truth)
+        result = truth.burn(observation, request.truth)
     labels = {"markings": MARKING_COLUMNS, "tile_centres": ("x", "y"), "tile_id": ()}
     for name, columns in labels.items():
         attrs = {"columns": list(columns)} if columns else {}

@@ -175,7 +175,7 @@ def _sweep(folder: Location) -> None:
 
     with suppress(ClaimLost):
         check()
-        for path in arrays_of(IMAGE):
+        for path in (*arrays_of(IMAGE), *arrays_of(TRUTH)):
             _delete(folder / path, check)
         files.remove_if_empty(folder)
 
