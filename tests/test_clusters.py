@@ -11,6 +11,7 @@ import pytest
 import p4dask
 from p4dask.clusters import batch, needs, queues
 from p4dask.clusters.needs import Needs
+from p4dask.clusters.placement import Placement
 from tests.helpers import cli, free_port, save, scene, snapshot
 from tests.processes import assert_same, until
 
@@ -110,11 +111,11 @@ def test_a_dry_run_states_the_work_and_a_plan_that_cannot_fit_is_refused(demo, t
     stated = float(re.search(r"Disk: about (\S+) MiB", result.stdout)[1]) * 2**20
     used = sum(path.stat().st_size for path in demo.store.rglob("*") if path.is_file())
     assert 0.5 < stated / used < 2
-    assert re.search(r"Memory: about \S+ GiB per worker", result.stdout)
+    assert re.search(r"Memory: about \S+ [MG]iB per worker", result.stdout)
     for options in (["--dry-run"], []):
-        result = cli(*command, *options, env=os.environ | {"SLURM_MEM_PER_NODE": "1024"})
+        result = cli(*command, *options, env=os.environ | {"SLURM_MEM_PER_NODE": "768"})
         assert result.returncode == 1
-        assert re.search(r"needs about \S+ GiB .* and the limit is \S+ MiB", result.stderr)
+        assert re.search(r"needs about \S+ [MG]iB .* and the limit is \S+ MiB", result.stderr)
     assert not (tmp_path / "store").exists()
 
 
@@ -132,6 +133,13 @@ def test_workers_fit_the_allocation_and_not_the_node(monkeypatch, variables, exp
     monkeypatch.setattr(needs, "MEMORY_LIMIT", 256 * 2**30)
     monkeypatch.setattr(os, "environ", variables)
     assert needs.allocation() == (expected[0], expected[1] * 2**30)
+
+
+def test_with_no_cluster_there_are_as_many_threads_as_memory_holds(monkeypatch):
+    monkeypatch.setattr(needs, "allocation", lambda: (16, 8 * 10**9))
+    for task_bytes, threads in ((10**8, 16), (2 * 10**9, 3), (9 * 10**9, 1)):
+        with Placement().start(needs.Needs(10**9, task_bytes)):
+            assert dask.config.get("num_workers") == threads
 
 
 def test_a_batch_job_has_as_many_workers_as_its_memory_holds():

@@ -182,7 +182,7 @@ def small_disk(store):
 
 
 def test_a_disk_that_fills_up(stage, given, small_disk, command):
-    stage.cue(pause_at="large.zarr/catalog")
+    stage.cue(pause_at="large.zarr/isodata")
     process = stage.start(*command)
     stage.paused_worker(process)
     with suppress(OSError):
@@ -197,6 +197,23 @@ def test_a_disk_that_fills_up(stage, given, small_disk, command):
     (small_disk / "filler").unlink()
     rerun(given, small_disk)
     assert_same(small_disk, given.store)
+
+
+def test_what_a_killed_conversion_left_of_its_truth_blocks_no_later_run(given, store, monkeypatch):
+    def fail(*args):
+        raise p4dask.P4daskError("unreadable")
+
+    with monkeypatch.context() as patch:
+        patch.setattr("p4dask.lazy.images.find_data", fail)
+        with monkeypatch.context() as killed:
+            killed.setattr("p4dask.jobs.execute._abandon", lambda *args: None)
+            with pytest.raises(p4dask.P4daskError, match="unreadable"):
+                rerun(given, store)
+        assert (store / "small.zarr/truth").exists()
+        with pytest.raises(p4dask.P4daskError, match="unreadable"):
+            p4dask.run(given.images, store)
+    rerun(given, store)
+    assert_same(store, given.store)
 
 
 def test_a_second_run_waits_for_the_first(stage, given, store, command):

@@ -152,7 +152,9 @@ def test_a_bad_description_is_refused(copy, changes):
         folder.read_model(copy)
 
 
-@pytest.mark.parametrize("fault", ["pickle", "shape", "nan", "absent", "extra", "cut"])
+@pytest.mark.parametrize(
+    "fault", ["pickle", "shape", "nan", "complex", "vast", "absent", "extra", "cut"]
+)
 def test_bad_weights_are_refused_and_the_old_layer_stays(tmp_path, copy, fault):
     image, store = save(tmp_path / "a.png", scene((64, 64))[0]), tmp_path / "store"
     p4dask.run(image, store, methods=[copy])
@@ -161,11 +163,13 @@ def test_bad_weights_are_refused_and_the_old_layer_stays(tmp_path, copy, fault):
     key = "down0.kernel"
     if fault == "absent":
         del weights[key]
+    elif fault == "vast":
+        weights |= {name: weights[name] * 1e20 for name in (key, "level0.kernel", "down1.kernel")}
     elif fault == "extra":
         weights["other.kernel"] = weights[key]
     elif fault != "cut":
         bad = {"pickle": np.array([print]), "shape": np.ones(3), "nan": weights[key] * np.nan}
-        weights[key] = bad[fault]
+        weights[key] = (bad | {"complex": weights[key] * 1j})[fault]
     np.savez(copy / "weights.npz", **weights)
     if fault == "cut":
         (copy / "weights.npz").write_bytes(b"PK")

@@ -17,8 +17,8 @@ from p4dask.settings import seconds_setting
 LOOPBACK = "127.0.0.1"
 DASHBOARD = f"{LOOPBACK}:0"
 
-# A worker with one thread gains nothing by pausing, and would wait for ever for TensorFlow's
-# memory to be freed. Nor should a decoded window be spilt because TensorFlow is loaded.
+# A worker with one thread gains nothing by pausing, and would wait for ever for its libraries'
+# memory to be freed. Nor should a decoded window be spilt while the next is decoded.
 WORKER_CONFIG = {
     "distributed.worker.memory.pause": False,
     "distributed.worker.memory.spill": False,
@@ -66,7 +66,7 @@ def local_cluster(workers: int | None = None, needs: Needs | None = None) -> Ite
     """Single-threaded worker processes that listen on loopback only."""
     needs = needs or Needs()
     workers, memory = size(workers, needs)
-    environ = {_ENVIRON: dask.config.get(_ENVIRON) | _ALLOCATOR | _COMPILER}
+    environ = {_ENVIRON: _COMPILER | dask.config.get(_ENVIRON) | _ALLOCATOR}
     with dask.config.set(WORKER_CONFIG | _QUIET | _ONE_AT_A_TIME | environ), ExitStack() as stack:
         with _deaf_to_ctrl_c():
             cluster = LocalCluster(

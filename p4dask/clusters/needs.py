@@ -28,6 +28,11 @@ class Needs:
         busy = self.process_bytes + min(threads, self.tasks) * self.task_bytes
         return round(busy / _NANNY_KILLS_AT)
 
+    def threads(self) -> int:
+        """How many tasks this one process can run at once."""
+        cores, memory = allocation()
+        return max(min(cores, (memory - self.process_bytes) // max(self.task_bytes, 1)), 1)
+
     def check(self, limit: int, remedy: str, threads: int = 1) -> None:
         if limit < (need := self.per_worker(threads)):
             raise P4daskError(

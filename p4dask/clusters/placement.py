@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
+import dask
 from dask.utils import format_bytes
 from distributed import Client, get_client
 from distributed.utils import silence_logging_cmgr
@@ -73,6 +74,8 @@ class Placement:
             else:
                 with suppress(ValueError):  # its owner can see it, and may be waiting in a queue
                     cluster = OthersCluster(get_client(), needs)
+            if cluster is None and not dask.config.get("num_workers", None):
+                stack.enter_context(dask.config.set(num_workers=needs.threads()))
             yield cluster
 
 

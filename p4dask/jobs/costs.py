@@ -5,6 +5,7 @@ from dataclasses import dataclass
 from p4dask.geometry import blocks
 from p4dask.jobs.plan import Plan
 from p4dask.jobs.requests import Request
+from p4dask.models.device import has_gpu_driver
 from p4dask.models.folder import ARCHITECTURES
 from p4dask.sources.images import JP2, Header
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
@@ -73,7 +74,7 @@ def estimate(request: Request, plan: Plan) -> Cost:
         1 if plan.pixels <= SMALL_PIXELS else len(spans),
         file_bytes if plan.download else 0,
         round(sum(stored(layer) for layer in plan.steps if layer not in plan.manifest.layers)),
-        _PROCESS_BYTES,
+        NETWORK_PROCESS_BYTES if models and has_gpu_driver() else _PROCESS_BYTES,
         round(max(memory)),
     )
 

@@ -11,7 +11,8 @@ from numba.extending import intrinsic
 # A contiguous float32 array, the flat index of the first value, and the step from row to row.
 Matrix = tuple[np.ndarray, int, int]
 
-_FEATURES = codegen.get_host_cpu_features() if config.CPU_FEATURES is None else config.CPU_FEATURES
+_CHOSEN = config.CPU_FEATURES  # type: ignore[attr-defined]
+_FEATURES = codegen.get_host_cpu_features() if _CHOSEN is None else _CHOSEN
 LANES = 16
 # The registers hold 12 sums of `LANES` floats beside their factors with AVX-512, and 6 without.
 # Six rows of two vectors take fewer loads than twelve rows of one.

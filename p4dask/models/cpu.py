@@ -17,7 +17,9 @@ def network(architecture: str, weights: dict[str, np.ndarray]) -> Predict:
         predict, channels = StagedHrnet(Arrays(weights, winograd=True)), hrnet.CHANNELS
     else:  # Winograd's way takes a second to compile, which the small network would not win back.
         predict, channels = partial(cnn.chance, Arrays(weights, winograd=False)), cnn.CHANNELS
-    predict(np.zeros((1, 32, 32, channels), np.float32))
+    with np.errstate(all="ignore"):
+        if np.isnan(predict(np.ones((1, 32, 32, channels), np.float32))).any():
+            raise ValueError("the network overflows")
     if weights:
         raise ValueError(f"{len(weights)} arrays are extra, such as {min(weights)}")
     return predict

@@ -8,6 +8,7 @@ import json
 import math
 import uuid
 import zipfile
+import zlib
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, field
@@ -31,6 +32,7 @@ DESCRIPTION, WEIGHTS = "model.json", "weights.npz"
 STRIDE = 32
 MAX_HALO = 1024
 MAX_WEIGHTS_BYTES = 2**30
+_LARGEST_WEIGHT = 1e30
 
 # The observations that a model was trained on: their names in capitals, and their images'
 # fingerprints, which still know an image that has been renamed.
@@ -239,7 +241,7 @@ def build_network(architecture: str, *sizes: Any) -> "keras.Model":
 
     if architecture in ARCHITECTURES:
         return networks.segmenter(architecture)
-    return resnet.resnet50(*sizes) if architecture == CLASSIFIER else vane_network.vane()
+    return getattr(resnet if architecture == CLASSIFIER else vane_network, architecture)(*sizes)
 
 
 def load_network(model: Model) -> "keras.Model":
@@ -276,11 +278,15 @@ def _weights(path: Path, sha256: str, architecture: str) -> Iterator[dict[str, n
             if sum(member.file_size for member in archive.infolist()) > MAX_WEIGHTS_BYTES:
                 raise ValueError(f"it unpacks to over {MAX_WEIGHTS_BYTES:,} bytes")
         with np.load(path, allow_pickle=False) as file:
-            weights = {key: np.asarray(file[key], np.float32) for key in file}
-        if odd := [key for key, values in weights.items() if not np.isfinite(values).all()]:
-            raise ValueError(f"{odd[0]} holds NaN or infinity")
+            weights = {key: file[key] for key in file}
+        for key, values in weights.items():
+            if getattr(values, "dtype", np.dtype(bytes)).kind not in "fiu":
+                raise ValueError(f"{key} holds no real numbers")
+            if not (abs(values) < _LARGEST_WEIGHT).all():
+                raise ValueError(f"{key} holds NaN, or a value past {_LARGEST_WEIGHT:g}")
+            weights[key] = values.astype(np.float32, copy=False)
         yield weights
-    except (OSError, ValueError, zipfile.BadZipFile) as error:
+    except (OSError, ValueError, MemoryError, zipfile.BadZipFile, zlib.error) as error:
         raise P4daskError(f"{path}: not usable as {architecture} weights: {error}") from error
 
 

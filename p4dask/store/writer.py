@@ -177,7 +177,8 @@ def _sweep(folder: Location) -> None:
         check()
         for path in (*arrays_of(IMAGE), *arrays_of(TRUTH)):
             _delete(folder / path, check)
-        files.remove_if_empty(folder)
+        for group in _groups(folder):
+            files.remove_if_empty(group)
 
 
 def _write_block(
