@@ -57,7 +57,9 @@ class Benchmark:
         for work in (ours.WHOLE, ours.CONVERSION, "quick look", "deposits"):
             yield work, name, steps.loc[work], decode
         whole = steps.loc[ours.WHOLE]
-        yield "two workers", "one worker", whole, self.job(self.rows, 1).loc[ours.WHOLE]
+        # A machine's pace drifts by more than the difference that matters here, so they take turns.
+        turns = [whole, *(self.job(self.rows, n).loc[ours.WHOLE] for n in (1, 2, 1, 2, 1))]
+        yield "two workers", "one worker", sum(turns[::2]) / 3, sum(turns[1::2]) / 3
         yield "ten times the height", "a tenth", whole, self.job(self.tenth, 2).loc[ours.WHOLE]
 
     def lossy(self) -> Iterator[Comparison]:
