@@ -78,4 +78,6 @@ def segment(path: Path, method: str, rows: int) -> pd.Series:
                 p4dask.predict(pixels, model, name="layer")["layer"].max().compute(scheduler="sync")
 
         work(observation.isel(y=slice(64)) if method == "hrnet" else observation)
-        return measured(work)
+        # The others take under a second, in which one slow page fault would show.
+        turns = [measured(work) for _ in range(1 if method == "hrnet" else 5)]
+        return pd.DataFrame(turns).median()

@@ -14,8 +14,8 @@ from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 SMALL_PIXELS = 4_000_000
 
 # Core-seconds per megapixel: a stored one, or for a network one of its own grid.
-_SECONDS = {JP2: 0.46, IMAGE: 0.1, TRUTH: 0.02, "isodata": 0.035, "cnn": 0.5, "hrnet": 1.5}
-_SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.015, 0.035, 0.03
+_SECONDS = {JP2: 0.32, IMAGE: 0.07, TRUTH: 0.01, "isodata": 0.017, "cnn": 0.17, "hrnet": 0.52}
+_SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.006, 0.018, 0.02
 
 # Stored bytes per value of an image, and per pixel of a mask and of a probability.
 _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15

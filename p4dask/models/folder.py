@@ -19,7 +19,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from p4dask.errors import P4daskError
-from p4dask.geometry import SHARD_ROWS
+from p4dask.geometry import SHARD_ROWS, round_up
 from p4dask.models.operations import Predict
 from p4dask.sources.products import MAP_SCALES, map_scale_of
 
@@ -55,12 +55,11 @@ class Architecture:
     """How a network runs on a large image. Sizes are in its own pixels, and multiples of `STRIDE`.
 
     With a `reduction`, it sees every image that many times smaller than the full-size product.
-    Patches are twice as tall, to waste less on their halo, in views coarser than `tall_above_step`.
     """
 
     halo: int
-    patch_columns: int
-    tall_above_step: float
+    patch_height: int
+    patch_width: int
     reduction: float | None = None
 
     def view(self, reduced_by: float, map_scale: float) -> View:
@@ -77,19 +76,19 @@ class Architecture:
         return View(self.reduction / reduced_by, min(max(pixel_m / reduced_by, finest), coarsest))
 
     def patch_rows(self, view: View) -> int:
-        """In stored pixels."""
-        return SHARD_ROWS * (2 if view.step > self.tall_above_step else 1)
+        """In stored pixels, and whole shards."""
+        return round_up(int(self.patch_height * view.step), SHARD_ROWS)
 
     def patch_pixels(self, height: int, width: int, halo: int, view: View) -> float:
         """The network's pixels in the largest patch, with its halo, of an image of this size."""
         rows = min(height / view.step, self.patch_rows(view) / view.step + 2 * halo)
-        return rows * min(width / view.step, self.patch_columns + 2 * halo)
+        return rows * min(width / view.step, self.patch_width + 2 * halo)
 
 
 # `cnn`'s halo is its whole receptive field, and HRNet's the part that was measured to matter.
 ARCHITECTURES = {
-    "cnn": Architecture(halo=128, patch_columns=832, tall_above_step=2.5, reduction=5),
-    "hrnet": Architecture(halo=128, patch_columns=4096, tall_above_step=0),
+    "cnn": Architecture(halo=128, patch_height=800, patch_width=832, reduction=5),
+    "hrnet": Architecture(halo=128, patch_height=2048, patch_width=4096),
 }
 
 

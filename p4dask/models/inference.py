@@ -143,7 +143,7 @@ class _Patch:
 def _patches(model: Model, view: View, block: Span, core: Span, width: int) -> Iterator[_Patch]:
     halo, architecture = model.stored_halo(view), ARCHITECTURES[model.architecture]
     for rows in (span.after(core.start) for span in cut(len(core), model.patch_rows(view))):
-        for columns in cut(width, int(architecture.patch_columns * view.step)):
+        for columns in cut(width, int(architecture.patch_width * view.step)):
             stored = rows.with_halo(halo, block.stop), columns.with_halo(halo, width)
             yield _Patch((rows, columns), stored, tuple(_covering(s, view.step) for s in stored))
 
