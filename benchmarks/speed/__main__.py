@@ -3,7 +3,7 @@
     pip install '.[benchmarks]'
     python benchmarks/speed BROWSE_JPEG WORK_FOLDER [--rows 80000] [--only lossless lossy parts]
 
-It takes half an hour on two cores, and 12 GB of memory to make a strip. The strips are kept in
+It takes 25 minutes on two cores, and 12 GB of memory to make a strip. The strips are kept in
 WORK_FOLDER for the next time.
 """
 
