@@ -30,7 +30,7 @@ def write(folder, height, width=WIDTH):
     return save(folder / "a.jp2", pixels), catalog, markings
 
 
-@pytest.mark.parametrize("height", [1, 90, 1025, 2049, 3300])
+@pytest.mark.parametrize("height", [1, 90, 1025, 2049, 3300, 5400])
 def test_block_height_changes_nothing(tmp_path, height):
     image, catalog, markings = write(tmp_path, height)
     results = []
@@ -58,7 +58,7 @@ def test_block_height_changes_nothing(tmp_path, height):
 
 
 def test_worker_count_changes_nothing(tmp_path):
-    image, catalog, _ = write(tmp_path, 4097, 1012)
+    image, catalog, _ = write(tmp_path, 5400, 1012)
     for workers, rows in ((1, 4096), (2, 1024)):
         options = ["--workers", workers, "--block-rows", rows, "--catalog", catalog]
         result = cli("run", image, "--out", tmp_path / str(workers), *options)
@@ -78,13 +78,13 @@ def test_a_dataset_from_plain_xarray_with_any_chunks_gives_the_same(tmp_path):
 
 
 def test_nothing_is_read_before_compute(tmp_path, request):
-    image, catalog, _ = write(tmp_path, 2800, 900)
+    image, catalog, _ = write(tmp_path, 4848, 900)
     p4dask.run(image, tmp_path / "store", catalog=catalog, methods=["isodata"])
     request.getfixturevalue("no_compute")
     survey = p4dask.open_survey(tmp_path / "store")
     for observation in (p4dask.open_image(image), survey["a"]):
         result = p4dask.predict(p4dask.isodata(p4dask.rasterize(observation, catalog)))
-        assert result["cnn_probability"].chunks == ((2048, 752), (900,))
+        assert result["cnn_probability"].chunks == ((4096, 752), (900,))
         for by in ("tile", "image", "region", "all"):
             assert p4dask.score(result, by)["dice"].chunks
             assert p4dask.score(survey, by)["dice"].chunks

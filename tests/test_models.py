@@ -124,7 +124,7 @@ def test_workers_take_one_gpu_each(monkeypatch):
 
 def test_a_model_is_loaded_once_per_process(tmp_path, copy):
     describe(copy, threshold=0.7)
-    image = save(tmp_path / "a.png", scene((2100, 100))[0])
+    image = save(tmp_path / "a.png", scene((5000, 100))[0])
     before = inference._load_once.cache_info().misses
     p4dask.run(image, tmp_path / "store", methods=[f"strict={copy}"], block_rows=1024)
     assert inference._load_once.cache_info().misses == before + 1
