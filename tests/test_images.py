@@ -174,6 +174,13 @@ def test_a_huge_header_is_refused_without_decoding(tmp_path, suffix, no_compute)
         p4dask.open_image(path)
 
 
+def test_a_jpeg_past_pillows_limit_and_within_ours_is_read(tmp_path, monkeypatch):
+    path = save(tmp_path / "a.jpg", scene((40, 40))[0])
+    monkeypatch.setattr(Image, "MAX_IMAGE_PIXELS", 100)
+    assert read(path).shape == (40, 40, 3)
+    assert Image.MAX_IMAGE_PIXELS == 100
+
+
 @pytest.mark.parametrize(
     ("values", "cause"),
     [(np.uint16(1024), "value 1024"), (np.int16(-3), "value -3"), (np.float32(1), "float32")],

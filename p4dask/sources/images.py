@@ -3,11 +3,12 @@
 import math
 import os
 import struct
+import threading
 from collections.abc import Generator, Iterable, Iterator, Sequence
 from contextlib import ExitStack, closing, contextmanager
 from dataclasses import dataclass, replace
 from pathlib import PurePath
-from typing import BinaryIO
+from typing import TYPE_CHECKING, BinaryIO
 
 import numpy as np
 
@@ -16,6 +17,9 @@ from p4dask.geometry import SHARD_ROWS, Span, cut, round_up, spans_of
 from p4dask.sources import jp2
 from p4dask.sources.locations import Location
 from p4dask.sources.products import Product, identify
+
+if TYPE_CHECKING:
+    from PIL import Image
 
 JP2 = "JPEG 2000"
 FORMATS = {
@@ -42,6 +46,8 @@ _FEWEST_WINDOWS = 4
 _USUAL_BYTES = 180_000_000
 _OVERSHOOT = 512  # of a reduced level, at a sharp edge
 _BRIGHTEST = 1023
+
+_pillows_limit = threading.Lock()
 
 
 @dataclass(frozen=True)
@@ -235,20 +241,27 @@ def _png_pixels(file: BinaryIO) -> np.ndarray:
     return imagecodecs.png_decode(data)
 
 
-def _jpeg_shape(file: BinaryIO) -> tuple[int, int, int, int]:
-    # Not `Image.open`, whose own size limit is below a HiRISE strip.
-    from PIL.JpegImagePlugin import JpegImageFile
+def _open_jpeg(file: BinaryIO) -> "Image.Image":
+    """Read a JPEG's header without Pillow's size limit, which is below ours and a HiRISE strip."""
+    from PIL import Image
 
-    picture = JpegImageFile(file)
+    with _pillows_limit:
+        limit, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, None
+        try:
+            return Image.open(file, formats=["JPEG"])
+        finally:
+            Image.MAX_IMAGE_PIXELS = limit
+
+
+def _jpeg_shape(file: BinaryIO) -> tuple[int, int, int, int]:
+    picture = _open_jpeg(file)
     if picture.mode not in ("L", "RGB"):
         raise ValueError(f"it is {picture.mode}, not grey or RGB")
     return picture.height, picture.width, len(picture.mode), 1
 
 
 def _jpeg_pixels(file: BinaryIO) -> np.ndarray:
-    from PIL.JpegImagePlugin import JpegImageFile
-
-    return np.asarray(JpegImageFile(file))
+    return np.asarray(_open_jpeg(file))
 
 
 def _tiff_shape(file: BinaryIO) -> tuple[int, int, int, int]:
