@@ -84,7 +84,7 @@ def test_nothing_is_read_before_compute(tmp_path, request):
     survey = p4dask.open_survey(tmp_path / "store")
     for observation in (p4dask.open_image(image), survey["a"]):
         result = p4dask.predict(p4dask.isodata(p4dask.rasterize(observation, catalog)))
-        assert result["cnn_probability"].chunks == ((4096, 752), (900,))
+        assert result["cnn_probability"].chunks == ((2048, 2048, 752), (900,))
         for by in ("tile", "image", "region", "all"):
             assert p4dask.score(result, by)["dice"].chunks
             assert p4dask.score(survey, by)["dice"].chunks

@@ -15,7 +15,8 @@ from p4dask import synthetic
 from p4dask.analysis.deposits import match_summary, matched
 from p4dask.kernels.directions import circular_mean, difference
 from p4dask.lazy.deposits import find_deposits
-from p4dask.models.vane import Vane
+from p4dask.lazy.methods import predicted
+from p4dask.models.folder import read_model
 from tests.helpers import cli, save, snapshot, write_catalog
 
 REDUCED_BY, WINDS = 5, {"fans": [200], "turned": [290], "changed": [30, 130], "blotches": []}
@@ -58,19 +59,40 @@ def test_deposits_are_joined_across_seams_and_block_height_changes_no_row(store)
     mask = observation["cnn"].to_numpy()
     mask[900:2200, 100:104] = mask[900:2200, 140:143] = mask[2196:2200, 100:143] = 1  # a tall U
     mask[1010:1040, 10:40], mask[1023, 20], mask[1024, 21] = 0, 1, 1  # these meet at a corner only
-    tables = []
+    tables, candidates = [], predicted(observation, read_model("cnn"), np.empty(0))[2]
     for block_rows in (1024, 2048, 4096):
         own = p4dask.open_survey(store, block_rows=block_rows)["fans"]
         own["cnn"] = own["cnn"].copy(data=mask).chunk(y=block_rows)
-        tables.append(find_deposits(own, "cnn", Vane.at()).compute())
+        tables.append(find_deposits(own, "cnn", candidates).compute())
         pd.testing.assert_frame_equal(tables[-1], tables[0], check_exact=True)
-    labels, count = ndimage.label(mask)
-    assert tables[0]["area_px"].tolist() == np.bincount(labels.ravel())[1:].tolist()
-    centres = np.array(ndimage.center_of_mass(mask, labels, range(1, count + 1))) + 0.5
-    np.testing.assert_allclose(tables[0][["centre_y", "centre_x"]] / REDUCED_BY, centres, atol=1e-3)
     outlines = shapely.from_wkb(tables[0]["outline"])
+    assert len(outlines) > ndimage.label(mask)[1]
     assert shapely.is_valid(outlines).all()
     assert (shapely.area(outlines) == tables[0]["area_px"] * REDUCED_BY**2).all()
+    assert tables[0]["area_px"].sum() == mask.sum()
+    y, x = np.array(np.nonzero(mask)) * REDUCED_BY
+    pixels = shapely.coverage_union_all(shapely.box(x, y, x + REDUCED_BY, y + REDUCED_BY))
+    assert shapely.union_all(outlines).equals(pixels)
+    centres = shapely.get_coordinates(shapely.centroid(outlines))
+    np.testing.assert_allclose(tables[0][["centre_x", "centre_y"]], centres, atol=1e-3)
+
+
+@pytest.mark.parametrize("method", ["cnn", "isodata"])
+def test_any_methods_fans_have_their_vents_inside_and_a_contrast(store, method):
+    table = p4dask.deposits(store, method).query("obsid == 'fans'")
+    assert table["area_px"].sum() == p4dask.open_survey(store)["fans"][method].sum()
+    fans = table.query("kind == 'fan'")
+    assert len(fans) > 40
+    assert shapely.contains_xy(fans["outline"], fans["image_x"], fans["image_y"]).all()
+    assert abs(difference(circular_mean(fans["angle"]), 200)) < 6
+    assert 0.25 < table["contrast"].median() < 0.75  # the thickest dust takes 0.75 of the light
+
+
+def test_a_layer_keeps_what_its_network_saw_so_deposits_need_no_second_pass(tmp_path, monkeypatch):
+    image = save(tmp_path / "a.png", drawn([0], 0, (400, 300))[0])
+    p4dask.run(image, tmp_path / "store", methods="cnn", reduced_by=REDUCED_BY)
+    monkeypatch.delattr("p4dask.models.inference.predict_block")
+    assert (p4dask.deposits(tmp_path / "store")["kind"] == "fan").any()
 
 
 def test_drawn_fans_get_their_direction(store, table):
@@ -152,7 +174,7 @@ def test_a_changed_layer_is_read_afresh_and_an_empty_one_has_no_rows(tmp_path):
 
 
 def test_real_winds_are_the_volunteers(reference, mosaics, tmp_path):
-    """The built-in networks saw these images, though never a direction in them."""
+    """The built-in network learnt from these images."""
     fans = pd.read_csv(reference / "tenth/fans.csv").groupby("obsid")
     known = fans.agg(n=("angle", "size"), angle=("angle", circular_mean)).query("n >= 7")
     options = {"metadata": reference / "tenth/observations.csv", "reduced_by": 10}

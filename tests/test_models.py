@@ -7,11 +7,12 @@ from pathlib import Path
 
 import numpy as np
 import pytest
+from scipy import ndimage
 
 import p4dask
 from p4dask.clusters.local import local_cluster
-from p4dask.lazy.backend import start_backend
-from p4dask.models import folder, hrnet_cpu, inference
+from p4dask.lazy.backend import load_on_worker
+from p4dask.models import folder, heads, inference, runtime
 from tests.helpers import plain, save, scene
 
 BUILT_IN = Path(folder.__file__).parent / "builtin"
@@ -27,43 +28,50 @@ def describe(model, **changes):
     path.write_text(json.dumps(json.loads(path.read_text()) | changes))
 
 
-def test_patches_and_blocks_equal_one_pass_of_keras_over_the_whole_image(tmp_path):
-    """At a fifth of full size, the network's pixels are the image's."""
-    pixels = scene((1100, 1000), radius=8)[0]
-    path = save(tmp_path / "a.png", pixels)
-    blockwise = p4dask.predict(p4dask.open_image(path, reduced_by=5, block_rows=1024)).compute()
+def predicted(path, pixels, map_scale=1.0, **options):
+    image = p4dask.open_image(save(path, pixels), **options).assign_attrs(map_scale=map_scale)
+    return p4dask.predict(image).compute()
 
-    whole = np.zeros((1, 1120, 1024, 5), np.float32)
-    whole[0, :1100, :1000, :3] = pixels / pixels.mean(axis=(0, 1)) - 1
-    whole[0, :1100, :1000, 3] = 1
-    expected = folder.load_network(folder.read_model("cnn")).predict_on_batch(whole)
-    expected = expected[0, :1100, :1000, 0]
+
+def dice(a, b):
+    a, b = np.asarray(a) == 1, np.asarray(b) == 1
+    return 2 * (a & b).sum() / (a.sum() + b.sum())
+
+
+def test_patches_and_blocks_equal_one_pass_of_keras_over_the_whole_image(tmp_path):
+    """At 1 m, the network's pixels are the image's."""
+    pixels = scene((1184, 1184), radius=8)[0]
+    blockwise = predicted(tmp_path / "a.png", pixels, block_rows=1024)
+
+    whole = np.dstack([pixels[..., 0] / 255, np.ones(pixels.shape[:2])])[None].astype(np.float32)
+    planes = folder.load_network(folder.read_model("cnn")).predict_on_batch(whole)[0]
+    expected = ndimage.zoom(heads.chance(planes), 2, order=1, mode="nearest", grid_mode=True)
     assert expected[1020:1028].max() > 0.5
-    assert expected[:, 828:836].max() > 0.5
-    np.testing.assert_allclose(blockwise["cnn_probability"], expected, atol=0.5 / 253 + 1e-4)
+    assert expected[:, 1020:1028].max() > 0.5
+    np.testing.assert_allclose(blockwise["cnn_probability"], expected, atol=0.5 / 253 + 1e-3)
     np.testing.assert_array_equal(blockwise["cnn"], blockwise["cnn_probability"] > 0.5)
 
 
-def test_the_cnns_halo_is_its_whole_receptive_field():
-    model = folder.read_model("cnn")
-    network = inference.network_of(model)
-    inputs = np.random.default_rng(0).normal(0, 0.2, (1, 640, 32, 5)).astype(np.float32)
-    inputs[..., 3] = 1
-    before = network(inputs)
-    reach = 0
-    for row in range(304, 336):
-        changed = inputs.copy()
-        changed[0, row, :, :3] += 50
-        rows = np.flatnonzero((network(changed) != before).any(axis=(0, 2, 3)))
-        reach = max(reach, abs(rows - row).max())
-    assert model.halo / 2 < reach <= model.halo
+def test_a_crop_gets_the_whole_images_answer(tmp_path):
+    pixels = scene((600, 600), radius=10)[0]
+    pixels[:40] //= 8  # which would shift any measure of the whole image
+    whole = predicted(tmp_path / "a.png", pixels)["cnn"][117:, 61:]
+    crop = predicted(tmp_path / "b.png", pixels[117:, 61:])["cnn"]
+    assert dice(whole[64:, 64:], crop[64:, 64:]) > 0.95
 
 
-def test_the_built_in_model_is_under_2_mb():
-    assert 100_000 < sum(file.stat().st_size for file in BUILT_IN.iterdir()) < 2_000_000
+def test_colour_and_the_display_stretch_do_not_matter(tmp_path):
+    pixels = scene((400, 400), radius=10)[0]
+    mask = predicted(tmp_path / "a.png", pixels)["cnn"]
+    np.testing.assert_array_equal(predicted(tmp_path / "red.png", pixels[..., 0])["cnn"], mask)
+    assert dice(predicted(tmp_path / "flat.png", pixels // 4 + 90)["cnn"], mask) > 0.95
 
 
-def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, monkeypatch):
+def test_the_built_in_model_is_under_5_mb():
+    assert 100_000 < sum(file.stat().st_size for file in BUILT_IN.iterdir()) < 5_000_000
+
+
+def test_hrnet_is_the_papers_and_a_folder_of_it_gives_keras_answer(tmp_path):
     network = folder.build_network("hrnet")
     assert network.count_params() == 7_488_852
     pixels = scene((160, 128))[0]
@@ -74,8 +82,6 @@ def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, 
         layer.beta.assign(rng.normal(0, 0.2, layer.beta.shape))
     network(inputs, training=True)
     folder.save_model(network, tmp_path / "deep", trained_on="nothing")
-    for name, side in (("FRONT_TILES", 48), ("HEAD_TILES", 16)):  # so that there are seams
-        monkeypatch.setattr(hrnet_cpu, name, (side, getattr(hrnet_cpu, name)[1]))
     p4dask.run(save(tmp_path / "a.png", pixels), tmp_path / "store", methods=[tmp_path / "deep"])
     expected = np.asarray(network(inputs))[0, ..., 0]
     assert expected.std() > 0.02
@@ -84,36 +90,39 @@ def test_hrnet_is_the_papers_and_a_folders_staged_copy_agrees_with_it(tmp_path, 
     )
 
 
-def test_on_a_gpu_keras_takes_patches_of_one_shape_together(tmp_path, monkeypatch):
-    pixels = scene((64, 3600), radius=8)[0]
-    pixels[:33, :201] = 0
-    image = p4dask.open_image(save(tmp_path / "a.png", pixels), reduced_by=4)
-    network_of, sizes, results = inference.network_of, [], []
+def test_a_gpu_is_asked_for_first_where_the_runtime_has_one(monkeypatch):
+    library, asked = runtime.onnxruntime, []
+    session = library.InferenceSession
+    offered = ["AzureExecutionProvider", "CPUExecutionProvider", "CUDAExecutionProvider"]
 
-    def counting(model):
-        network = network_of(model)
-        return lambda x: sizes.append(len(x)) or network(x)
+    def on_the_cpu(graph, options, providers):
+        asked.extend(providers)
+        return session(graph, options, providers[-1:])
 
-    monkeypatch.setattr(inference, "network_of", counting)
-    for on_gpu in (False, True):
-        monkeypatch.setattr(inference, "maps_on_gpu", lambda on_gpu=on_gpu: on_gpu)
-        results.append(p4dask.predict(image)["cnn_probability"].to_numpy())
-    assert sizes == [1] * 4 + [1, 2, 1]
-    assert results[0].max() > 0.5
-    np.testing.assert_allclose(*results, atol=1.01 / 253)
+    monkeypatch.setattr(library, "get_available_providers", lambda: offered)
+    monkeypatch.setattr(library, "InferenceSession", on_the_cpu)
+    folder.load_for_inference(folder.read_model("cnn"))
+    assert asked == ["CUDAExecutionProvider", "CPUExecutionProvider"]
 
 
-def test_without_a_gpu_the_default_job_never_loads_keras(tmp_path):
-    code = "import sys, p4dask; p4dask.run(*sys.argv[1:]); print('keras' in sys.modules)"
-    image = save(tmp_path / "a.png", scene((64, 64))[0])
+def test_mapping_and_wind_load_no_keras_and_leave_no_telemetry(tmp_path):
+    code = (
+        "import sys, p4dask; p4dask.run(*sys.argv[1:]); p4dask.wind(sys.argv[2], method='isodata');"
+        "print({'keras', 'tensorflow', 'onnxruntime'} & set(sys.modules))"
+    )
+    image, home = save(tmp_path / "a.png", scene((64, 64))[0]), tmp_path / "home"
+    home.mkdir()
     command = [sys.executable, "-c", code, image, tmp_path / "store"]
-    assert subprocess.check_output(command, env=os.environ | {"PATH": ""}, text=True) == "False\n"
-    assert "cnn" in plain(tmp_path / "store", "a")
+    printed = subprocess.check_output(command, env={"HOME": str(home)}, text=True)
+    assert printed == "{'onnxruntime'}\n"
+    assert not list(
+        home.rglob("*")
+    )  # the runtime's telemetry would keep a device's identifier here
 
 
 def test_workers_take_one_gpu_each(monkeypatch):
     def devices():
-        start_backend()
+        load_on_worker(folder.read_model("cnn"))
         return os.environ["CUDA_VISIBLE_DEVICES"]
 
     monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "GPU-absent,GPU-lacking")
@@ -132,18 +141,9 @@ def test_a_model_is_loaded_once_per_process(tmp_path, copy):
     np.testing.assert_array_equal(stored["strict"], stored["strict_probability"] > 0.7)
 
 
-def test_one_band_is_enough(tmp_path):
-    pixels = scene((800, 800), radius=30)[0]
-    masks = [
-        p4dask.predict(p4dask.open_image(save(tmp_path / name, bands)))["cnn"].to_numpy()
-        for name, bands in (("colour.png", pixels), ("red.png", pixels[..., 0]))
-    ]
-    assert 2 * (masks[0] & masks[1]).sum() / (masks[0].sum() + masks[1].sum()) > 0.9
-
-
 @pytest.mark.parametrize(
     "changes",
-    [{"architecture": "os.system"}, {"format_version": 2}, {"halo": 100}, {"threshold": "high"}],
+    [{"architecture": "os.system"}, {"format_version": 3}, {"halo": 100}, {"threshold": "high"}],
     ids=str,
 )
 def test_a_bad_description_is_refused(copy, changes):
@@ -160,7 +160,7 @@ def test_bad_weights_are_refused_and_the_old_layer_stays(tmp_path, copy, fault):
     p4dask.run(image, store, methods=[copy])
     before = plain(store, "a")
     weights = dict(np.load(copy / "weights.npz"))
-    key = "down0.kernel"
+    key = "stem.kernel"
     if fault == "absent":
         del weights[key]
     elif fault == "vast":

@@ -9,6 +9,7 @@ import nbformat
 import pandas as pd
 import pytest
 
+from p4dask.models.folder import observations_of, read_model
 from tests.helpers import tiled, write_catalog
 
 ROOT = Path(__file__).parents[1]
@@ -24,6 +25,26 @@ def test_score_survey(survey, tmp_path):
     pipeline("score_survey.py", survey[0], tmp_path / "results", "--catalog", survey[1])
     assert (pd.read_csv(tmp_path / "results/by_image.csv")["dice"] > 0.7).tolist() == [True] * 4
     assert (tmp_path / "results/b.png").exists()
+
+
+def test_the_built_in_model_is_rebuilt_from_its_seed_without_the_left_out_regions(
+    reference, mosaics, tmp_path
+):
+    """In small: three observations, of which the fold leaves one out and another is set aside."""
+    names, data = ["ESP_011296_0975", "ESP_011351_0945", "ESP_011408_0930"], tmp_path / "data"
+    (data / "tenth").mkdir(parents=True)
+    for part in ("labelled", "outlined", "catalog", "tenth/observations.csv"):
+        (data / part).symlink_to(reference / part)
+    tiles = pd.read_csv(reference / "tenth/tiles.csv")
+    tiles[tiles["obsid"].isin(names)].to_csv(data / "tenth/tiles.csv")
+    small = ["--scenes=6", "--batch=3", "--drawn-steps=3", "--outlined-steps=2", "--steps=2"]
+    small += ["--shape-steps=2"]
+    for work in "ab":
+        pipeline("builtin_cnn", data, mosaics, tmp_path / work, "--model=fold0", *small)
+    first, second = (read_model(tmp_path / work / "fold0") for work in "ab")
+    assert first.weights_sha256 == second.weights_sha256
+    assert first.seen & set(names) == {names[0]}
+    assert not {"Ithaca", "Pisaq"} & {each["region"] for each in observations_of(first)}
 
 
 def test_the_paper_from_download_to_figures_in_small(imagenet, archive, tmp_path):

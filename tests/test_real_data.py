@@ -9,10 +9,7 @@ import p4dask
 from tests.helpers import save
 
 
-@pytest.mark.parametrize(
-    "method",
-    ["isodata", pytest.param("cnn", marks=pytest.mark.xfail(reason="it misses small fans"))],
-)
+@pytest.mark.parametrize("method", ["isodata", "cnn"])
 def test_a_method_finds_the_volunteers_markings(reference, tmp_path, method):
     source = reference / "labelled"
     truth = {"catalog": source / "catalog", "masks": source / "masks"}

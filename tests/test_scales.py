@@ -10,7 +10,8 @@ from PIL import Image
 
 import p4dask
 from p4dask.geometry import Span
-from p4dask.models.inference import features, regridded_features
+from p4dask.models.architectures import ARCHITECTURES, View
+from p4dask.models.features import features
 from p4dask.models.resampling import regridding
 from tests.helpers import OBSID, cli, plain, save, scene, write_catalog
 
@@ -25,17 +26,29 @@ def test_a_regridded_pixel_is_the_mean_of_what_it_covers(over, under, start, len
 
 @pytest.mark.parametrize("bands", [1, 3])
 @pytest.mark.parametrize("step", [0.5, 1, 1.3, 5])
-def test_features_are_the_same_regridded_in_one_pass(bands, step):
+def test_bands_are_regridded_over_their_means_and_red_stands_in_for_colour(bands, step):
     rng = np.random.default_rng(0)
-    image, (valid, colour) = (
-        rng.integers(0, 256, (bands, 40, 60), "u1"),
-        rng.random((2, 40, 60)) < 0.8,
-    )
-    given = image, valid, colour & valid, np.array([90, 120, 5])[:bands], 0.25
-    down, across = (regridding(Span(0, n), Span(0, int(n / step) + 2), step) for n in (40, 60))
-    expected = [down @ plane @ across.T for plane in np.moveaxis(features(*given), -1, 0)]
-    found = regridded_features(*given, down, across)
-    np.testing.assert_allclose(found, np.dstack(expected), atol=1e-5)
+    image, means = rng.integers(0, 256, (bands, 40, 60), "u1"), np.array([90, 120, 60])[:bands]
+    valid, colour = np.logical_and.accumulate(rng.random((2, 40, 60)) < 0.8)
+    stored, own = [Span(0, 40), Span(0, 60)], [Span(0, int(n / step) + 2) for n in (40, 60)]
+    relative = (image / means[:, None, None] - 1) * valid
+    planes = [*np.resize(np.where(colour, relative, relative[0]), (3, 40, 60)), valid, -1 * valid]
+    down, across = map(regridding, stored, own, [step] * 2)
+    view, given = View(step, 0.25), [*image, valid, colour]
+    found = features(ARCHITECTURES["cnn1"], view, given, means, stored, own)
+    np.testing.assert_allclose(found, np.dstack([down @ p @ across.T for p in planes]), atol=1e-5)
+
+
+def test_binning_changes_neither_the_coverage_nor_the_deposits(tmp_path):
+    picture = Image.fromarray(scene((1200, 1200), radius=24)[0])
+    for binning in (1, 2, 4):
+        save(tmp_path / f"in/{binning}.tif", np.asarray(picture.reduce(binning)))
+    (tmp_path / "scales.csv").write_text("obsid,map_scale\n1,0.25\n2,0.5\n4,1\n")
+    p4dask.run(tmp_path / "in", tmp_path / "store", metadata=tmp_path / "scales.csv", methods="cnn")
+    found = p4dask.deposits(tmp_path / "store").query("area_m2 > 50").groupby("obsid")["area_m2"]
+    np.testing.assert_allclose(found.sum(), found.sum()["1"], rtol=0.03)
+    np.testing.assert_allclose(found.size(), found.size()["1"], rtol=0.1)
+    assert len(found) == 3
 
 
 @pytest.mark.parametrize("reduced_by", [2, 2024 / 512, 10])

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 import signal
+from itertools import product
 from types import SimpleNamespace
 
 import dask
@@ -18,7 +19,7 @@ from p4dask.learning.material import find_material
 from p4dask.models import folder, recipes
 from p4dask.models.recipes import Recipe
 from p4dask.models.sampling import Sampler
-from tests.helpers import blotch, plain, save, scene, snapshot, write_catalog, write_survey
+from tests.helpers import blotch, fan, plain, save, scene, snapshot, write_catalog, write_survey
 from tests.processes import until
 
 QUICK = {"steps": 6, "batch": 2, "patch": 64}
@@ -53,7 +54,7 @@ def test_crossval_learns_and_a_score_on_trained_on_ground_is_marked(given, store
     seen = [json.loads((m / "model.json").read_text())["observations"] for m in models]
     assert [[each["name"] for each in listed] for listed in seen] == [["c"], ["a", "b"]]
     losses = pd.read_csv(models[0] / "loss.csv")["network_0"]
-    assert losses[-20:].mean() < losses[:5].mean() / 3
+    assert losses[-20:].mean() < losses[:5].mean() - 0.5  # soft targets keep it far above 0
     assert (models[0] / "loss.png").stat().st_size > 10_000
 
     before = snapshot(store)
@@ -83,6 +84,40 @@ def test_fine_tuning_learns_a_users_own_outlines(tmp_path):
     dice = p4dask.metrics(p4dask.predict(p4dask.predict(unseen), tuned))["dice"]
     assert dice[1] > dice[0] + 0.1
     assert folder.read_model(tuned).seen > folder.read_model("cnn").seen | {"A"}
+
+
+def test_fine_tuning_learns_a_catalogs_kinds_and_directions(tmp_path):
+    """This catalog calls every round spot a fan that points to its bright rim."""
+    for seed, name in enumerate("ab"):
+        rng, (y, x) = np.random.default_rng(seed), np.mgrid[:700, :900] + 0.5
+        pixels, markings = rng.normal(150, 3, x.shape), []
+        for centre in (complex(*xy) for xy in product(range(40, 840, 60), range(40, 640, 60))):
+            heading = np.exp(1j * np.radians(angle := 120 if seed else rng.uniform(0, 360)))
+            pixels[abs(x + 1j * y - centre - 7 * heading) < 9] = 200
+            pixels[abs(x + 1j * y - centre) < 11] = 60
+            vent = centre - 14 * heading
+            markings.append(fan(vent.real, vent.imag, angle, 26, 80))
+        image = save(tmp_path / f"{name}.png", np.uint8(pixels))
+        catalog = write_catalog(tmp_path / "catalog", {name: markings})
+        (catalog / "metadata.csv").write_text(f"obsid,map_scale\n{name},1\n")
+        methods = [tmp_path / "tuned", "cnn"] if seed else []
+        p4dask.run(image, tmp_path / name, catalog=catalog, methods=methods)
+        if not seed:
+            recipe = {"steps": 250, "patch": 64, "rate": 0.002}
+            p4dask.train(tmp_path / name, tmp_path / "tuned", start="cnn", **recipe)
+    before, after = (p4dask.deposits(tmp_path / "b", method) for method in ("cnn", "tuned"))
+    assert (before["kind"] == "fan").mean() < 0.5
+    assert len(after.query("kind == 'fan' and 105 < angle < 135")) > 0.9 * len(markings)
+
+
+def test_a_model_that_learnt_only_masks_leaves_single_deposits_to_the_built_in_one(tmp_path):
+    pixels = scene((600, 600))[0]
+    masks = save(tmp_path / "masks/a.png", np.uint8(pixels[..., 0] < 100)).parent
+    p4dask.run(save(tmp_path / "a.png", pixels), store := tmp_path / "store", masks=masks)
+    model = p4dask.train(store, tmp_path / "mine", start="cnn", **QUICK)
+    p4dask.run(store, store, methods=[model])
+    assert [path.name for path in store.glob("a.zarr/markings/*/")] == ["cnn"]
+    assert (p4dask.deposits(store, "mine")["kind"] == "fan").any()
 
 
 def test_crossval_refuses_to_start_from_a_model_that_saw_a_region(store, tmp_path):

@@ -3,7 +3,9 @@
 import logging
 from collections.abc import Iterable, Iterator
 from functools import partial
+from typing import Any
 
+import dask
 import numpy as np
 import pandas as pd
 import shapely
@@ -13,26 +15,26 @@ from p4dask.clusters.placement import Placement
 from p4dask.errors import P4daskError, some_of
 from p4dask.geometry import MARKING_COLUMNS
 from p4dask.jobs.derived import Derivation, derive
-from p4dask.kernels import shapes
+from p4dask.jobs.runner import as_task
+from p4dask.kernels import ellipses, shapes
 from p4dask.kernels.directions import difference
-from p4dask.lazy.deposits import find_deposits, view_of
-from p4dask.lazy.methods import ISODATA
+from p4dask.lazy.deposits import cell_of, find_deposits
+from p4dask.lazy.methods import ISODATA, means_for, predicted
 from p4dask.lazy.names import in_order
-from p4dask.models.folder import BUILT_IN
-from p4dask.models.vane import Vane
+from p4dask.models.folder import BUILT_IN, Model, read_model
 from p4dask.sources.locations import Where
-from p4dask.store.manifest import TRUTH, fingerprint
-from p4dask.store.survey import Survey, as_survey, read_table
+from p4dask.store.manifest import MARKINGS_OF, TRUTH, fingerprint
+from p4dask.store.survey import Survey, as_survey, open_red, read_table
 
 log = logging.getLogger(__name__)
 
 CATALOG = "catalog"
-_REVISION = 1
+_REVISION = 2
 _OUTLINE_PX = 0.05
 _COLUMNS = [
     *("obsid", "method", "deposit", "kind", "fan_confidence", "direction_confidence"),
     *(*MARKING_COLUMNS, "azimuth", "area_px", "area_m2", "centre_x", "centre_y"),
-    *("latitude", "longitude", "reduced_by", "outline"),
+    *("latitude", "longitude", "reduced_by", "contrast", "outline"),
 ]
 
 
@@ -68,16 +70,23 @@ def with_layer(survey: Survey, method: str | None) -> tuple[Survey, str]:
     return survey.select(names), method
 
 
-def derivation(survey: Survey, name: str, method: str, vane: Vane | None = None) -> Derivation:
-    manifest, vane = survey.manifests[name], vane or Vane.at()
-    view = view_of(manifest.attrs, manifest.shape[2])
-    inputs = _REVISION, manifest.fingerprint_of(method), vane.sha256, view.step, view.map_scale
-    make = partial(_find, survey, name, method, vane)
+def derivation(survey: Survey, name: str, method: str) -> Derivation:
+    """Describe the work of listing a layer's deposits. One that has no candidates gets `cnn`'s."""
+    manifest, reader = survey.manifests[name], None
+    inputs: list[Any] = [
+        _REVISION,
+        manifest.fingerprint_of(method),
+        cell_of(manifest.attrs, manifest.shape[2]),
+    ]
+    if MARKINGS_OF + method not in manifest.nodes:
+        reader = read_model(BUILT_IN)
+        inputs += [reader.identity, reader.view(manifest.attrs, manifest.shape[2]).step]
+    make = partial(_find, survey, name, method, reader)
     return Derivation(name, f"deposits.{method}", fingerprint(*inputs), make)
 
 
 def deposit_tables(
-    survey: Survey, method: str, placement: Placement, progress: bool, vane: Vane | None = None
+    survey: Survey, method: str, placement: Placement, progress: bool
 ) -> Iterator[tuple[str, pd.DataFrame]]:
     """Each observation's deposits, with outlines as WKB. The catalog's are its markings."""
     if method == CATALOG:
@@ -85,8 +94,7 @@ def deposit_tables(
             log.warning("%s: the truth is a mask, which has no markings to list", some_of(masks))
         found: Iterable[pd.DataFrame] = (from_markings(survey, name) for name in survey)
     else:
-        vane = vane or Vane.at()
-        wanted = [derivation(survey, name, method, vane) for name in survey]
+        wanted = [derivation(survey, name, method) for name in survey]
         found = derive(survey, wanted, placement, progress)
     for table, name in zip(found, survey, strict=True):
         yield name, placed(table, survey, name, method)
@@ -134,6 +142,7 @@ def from_markings(survey: Survey, name: str) -> pd.DataFrame:
         angle=table["angle"] % 360,
         fan_confidence=table["distance"].notna().astype(float),
         direction_confidence=table["distance"].notna().astype(float),
+        contrast=np.nan,
         centre_x=centres[:, 0],
         centre_y=centres[:, 1],
         area_px=np.rint(shapely.area(outlines) / survey.manifests[name].reduced_by ** 2).astype(
@@ -177,5 +186,12 @@ def match_summary(matches: pd.DataFrame) -> pd.DataFrame:
     return pd.DataFrame([{"obsid": name} | summary(rows) for name, rows in groups])
 
 
-def _find(survey: Survey, name: str, method: str, vane: Vane) -> Delayed:
-    return find_deposits(survey[name], method, vane)
+def _find(survey: Survey, name: str, method: str, reader: Model | None) -> Delayed:
+    folder, manifest = survey.folders[name], survey.manifests[name]
+    observation = open_red(folder, manifest, survey.block_rows, method)
+    if reader:
+        candidates = predicted(observation, reader, means_for(reader, observation))[2]
+    else:
+        table = as_task(read_table, folder, manifest, MARKINGS_OF + method)
+        candidates = dask.delayed(ellipses.from_table)(table)
+    return find_deposits(observation, method, candidates)

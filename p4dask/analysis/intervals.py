@@ -29,7 +29,7 @@ class MethodError:
         return cls(*(_SPREAD_PER_MEDIAN * np.median(np.abs(m)) if len(m) else 0 for m in misses))
 
 
-# From benchmarks/held_out.py: real observations of left-out regions, at a tenth of full size.
+# From benchmarks/held_out: real observations of left-out regions, at a tenth of full size.
 _MEASURED = {BUILT_IN: MethodError(0.26, 0.005), "isodata": MethodError(0.64, 0.1)}
 NO_ERROR = MethodError(0, 0)
 

@@ -12,7 +12,6 @@ from p4dask.analysis.deposits import countable, deposit_tables, with_layer
 from p4dask.clusters.placement import Placement
 from p4dask.errors import P4daskError, some_of
 from p4dask.kernels.directions import circular_spread, prevailing
-from p4dask.kernels.neighbours import SURE_ENOUGH
 from p4dask.sources.locations import Where
 from p4dask.store.survey import Survey, as_survey, read_tiles
 
@@ -21,6 +20,8 @@ log = logging.getLogger(__name__)
 KEYS = {"image": "obsid", "tile": "tile_id", "region": "region"}
 # This share of blotches and shadows may pass for fans, and agree by the sun or by their long axes.
 _FALSE_FANS = 0.1
+# Below this, the network could not tell a fan's vent from its tip.
+_SURE_ENOUGH = 0.5
 _COLUMNS = [
     *("method", "angle", "azimuth", "confidence", "fans", "spread", "length_m", "length_px"),
     *("second_angle", "second_azimuth", "second_share", "deposits", "reduced_by"),
@@ -61,7 +62,7 @@ def wind(
 def pointing(deposits: pd.DataFrame) -> pd.DataFrame:
     """The fans whose direction counts."""
     return deposits[
-        deposits["distance"].notna() & (deposits["direction_confidence"] >= SURE_ENOUGH)
+        deposits["distance"].notna() & (deposits["direction_confidence"] >= _SURE_ENOUGH)
     ]
 
 

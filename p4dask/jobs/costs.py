@@ -5,8 +5,6 @@ from dataclasses import dataclass
 from p4dask.geometry import blocks
 from p4dask.jobs.plan import Plan
 from p4dask.jobs.requests import Request
-from p4dask.models.device import has_gpu_driver
-from p4dask.models.folder import ARCHITECTURES
 from p4dask.sources.images import JP2, Header
 from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 
@@ -14,15 +12,16 @@ from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
 SMALL_PIXELS = 4_000_000
 
 # Core-seconds per megapixel: a stored one, or for a network one of its own grid.
-_SECONDS = {JP2: 0.32, IMAGE: 0.07, TRUTH: 0.01, "isodata": 0.017, "cnn": 0.17, "hrnet": 0.52}
+_SECONDS = {JP2: 0.32, IMAGE: 0.07, TRUTH: 0.01, "isodata": 0.017}
+_SECONDS |= {"cnn": 0.15, "cnn1": 0.17, "hrnet": 1.2}
 _SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.006, 0.018, 0.02
 
 # Stored bytes per value of an image, and per pixel of a mask and of a probability.
 _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 
-# Bytes of memory: a worker at rest, and with TensorFlow; a network's work on each pixel of a patch.
-_PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
-_PER_PATCH_PIXEL = {"cnn": 400, "hrnet": 60}
+# Bytes of memory: a worker at rest, and one that trains; a network's work on each pixel of a patch.
+PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
+_PER_PATCH_PIXEL = {"cnn": 200, "cnn1": 400, "hrnet": 500}
 _PER_BLOCK_PIXEL, _PER_PIECE_VALUE = 40, 14
 
 
@@ -66,7 +65,7 @@ def estimate(request: Request, plan: Plan) -> Cost:
     memory: list[float] = [block, _decode_bytes(plan.header, file_bytes) if plan.header else 0]
     for model in models:
         view = model.view(plan.manifest.attrs, width)
-        patch = ARCHITECTURES[model.architecture].patch_pixels(height, width, model.halo, view)
+        patch = model.design.patch_pixels(height, width, model.halo, view)
         memory.append(block + _PER_PATCH_PIXEL[model.architecture] * patch)
     return Cost(
         plan.pixels,
@@ -74,7 +73,7 @@ def estimate(request: Request, plan: Plan) -> Cost:
         1 if plan.pixels <= SMALL_PIXELS else len(spans),
         file_bytes if plan.download else 0,
         round(sum(stored(layer) for layer in plan.steps if layer not in plan.manifest.layers)),
-        NETWORK_PROCESS_BYTES if models and has_gpu_driver() else _PROCESS_BYTES,
+        PROCESS_BYTES,
         round(max(memory)),
     )
 

@@ -12,7 +12,7 @@ from dask.delayed import Delayed
 from p4dask.clusters.needs import Needs
 from p4dask.clusters.placement import Placement
 from p4dask.errors import P4daskError
-from p4dask.jobs.costs import NETWORK_PROCESS_BYTES
+from p4dask.jobs.costs import PROCESS_BYTES
 from p4dask.jobs.progress import Progress
 from p4dask.jobs.runner import Runner
 from p4dask.sources.locations import Location
@@ -22,6 +22,7 @@ from p4dask.store.survey import Survey
 log = logging.getLogger(__name__)
 
 _PIXELS_PER_THREAD, _TABLES_PER_THREAD, _BYTES_PER_BLOCK_PIXEL = 10**8, 6, 40
+_PATCH_BYTES = 6 * 10**8  # for the built-in network's largest patch
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def needs_of(survey: Survey) -> Needs:
     """For work on its stored layers, block by block, with a network loaded."""
     shapes = [manifest.shape for manifest in survey.manifests.values()]
     block = max(min(survey.block_rows, height) * width for _, height, width in shapes)
-    return Needs(NETWORK_PROCESS_BYTES, block * _BYTES_PER_BLOCK_PIXEL + 10**8)
+    return Needs(PROCESS_BYTES, block * _BYTES_PER_BLOCK_PIXEL + _PATCH_BYTES)
 
 
 def derive(

@@ -11,11 +11,12 @@ import xarray as xr
 from dask.delayed import Delayed
 from distributed import Semaphore, get_worker
 
-from p4dask.geometry import MARKING_COLUMNS
+from p4dask.geometry import MARKING_COLUMNS, round_up
 from p4dask.jobs.costs import SMALL_PIXELS
 from p4dask.jobs.plan import Plan, make_plan
 from p4dask.jobs.requests import Request
 from p4dask.jobs.runner import Runner
+from p4dask.kernels import ellipses
 from p4dask.kernels.counts import COUNTS
 from p4dask.lazy import counts, images, methods, truth
 from p4dask.lazy.backend import load_on_worker
@@ -28,8 +29,8 @@ from p4dask.sources.locations import Location
 from p4dask.sources.products import Product
 from p4dask.store.arrays import NEVER_WRITTEN
 from p4dask.store.claims import Claim
-from p4dask.store.manifest import COUNTS_OF, IMAGE, TRUTH
-from p4dask.store.survey import open_observation
+from p4dask.store.manifest import COUNTS_OF, IMAGE, MARKINGS_OF, TRUTH
+from p4dask.store.survey import open_observation, open_red
 from p4dask.store.writer import Writer
 
 log = logging.getLogger(__name__)
@@ -89,7 +90,7 @@ def _follow(request: Request, plan: Plan, claim: Claim, runner: Runner) -> bool:
         else:
             if layer not in means:
                 (means[layer],) = runner.compute([_measure(request, layer, _open(request, writer))])
-            runner.compute(_segment(request, layer, means[layer], writer), layer)
+            _segment(request, layer, means[layer], writer, runner)
         writer.publish({layer: plan.steps[layer] for layer in layers})
         log.debug("%s: wrote %s", request.name, " and ".join(layers))
     _count(request, plan, writer, runner)
@@ -166,7 +167,9 @@ def _convert(
 
 
 def _measure(request: Request, layer: str, observation: xr.Dataset) -> Delayed:
-    return (methods.band_means if request.methods[layer] else methods.class_means)(observation)
+    if (model := request.methods[layer]) is None:
+        return methods.class_means(observation)
+    return dask.delayed(np.asarray)(methods.means_for(model, observation))
 
 
 def _rasterize(request: Request, observation: xr.Dataset, writer: Writer) -> list[Delayed]:
@@ -186,19 +189,28 @@ def _rasterize(request: Request, observation: xr.Dataset, writer: Writer) -> lis
     ]
 
 
-def _segment(request: Request, name: str, means: np.ndarray, writer: Writer) -> list[Delayed]:
+def _segment(
+    request: Request, name: str, means: np.ndarray, writer: Writer, runner: Runner
+) -> None:
     observation, model = _open(request, writer), request.methods[name]
+    attrs = {"long_name": "deposit", "method": model.architecture if model else "isodata"}
     if model is None:
-        mask = methods.classified(observation, means)
-        return writer.raster(name, mask, {"long_name": "deposit", "method": "isodata"})
-    mask, levels = methods.predicted(observation, model, means)
+        runner.compute(writer.raster(name, methods.classified(observation, means), attrs), name)
+        return
+    if model.design.finds_deposits:
+        rows = model.patch_rows(model.view(observation.attrs, observation.sizes["x"]))
+        observation = open_red(request.folder, writer.manifest, round_up(request.block_rows, rows))
+    mask, levels, candidates = methods.predicted(observation, model, means)
     scaled = {"scale_factor": 1 / inference.STEPS, "_FillValue": NEVER_WRITTEN}
-    attrs = {"long_name": "deposit", "method": model.architecture}
     attrs |= model.scale_attrs(observation.attrs, observation.sizes["x"])
-    return [
+    writes = [
         *writer.raster(name, mask, attrs),
         *writer.raster(name + PROBABILITY, levels, {"long_name": "chance of deposit"} | scaled),
     ]
+    table = ellipses.as_table(runner.compute([candidates, *writes], name)[0])
+    if model.knows_shapes:
+        dimensions = f"{name}_candidate", "column"
+        writer.table(MARKINGS_OF + name, table, dimensions, {"columns": list(ellipses.COLUMNS)})
 
 
 def _count(request: Request, plan: Plan, writer: Writer, runner: Runner) -> None:

@@ -12,46 +12,34 @@ Weights = tuple[np.ndarray, np.ndarray, np.ndarray]
 
 @compiling.kernel
 def gather(
-    bands: tuple[np.ndarray, np.ndarray, np.ndarray],
-    valid: np.ndarray,
-    colour: np.ndarray,
-    scales: np.ndarray,
+    band: np.ndarray,
+    has_data: np.ndarray,
     down: Weights,
     across: Weights,
     out: np.ndarray,
     sums: np.ndarray,
 ) -> None:
-    """Fill `out` (y, x, 4 or more) with each band times its scale, less 1, and the share of data.
+    """Fill `out` (2, y, x) with the band, where missing data counts as 0, and the share of data.
 
-    Missing data counts as 0, and where there is no colour red stands in for all three bands.
-    `sums` is room to work in: (4, the stored width) float32.
+    `sums` is room to work in: (2, the stored width) float32.
     """
-    width, one, zero = valid.shape[1], np.float32(1), np.float32(0)
-    red_scale, green_scale, blue_scale = scales[0], scales[1], scales[2]
+    width, zero = band.shape[1], np.float32(0)
+    totals, shares = sums[0], sums[1]
     for row in range(len(down[0]) - 1):
-        for channel in range(4):
-            for x in range(width):
-                sums[channel, x] = zero
+        for x in range(width):
+            totals[x] = shares[x] = zero
         for entry in range(down[0][row], down[0][row + 1]):
-            y, weight = down[1][entry], down[2][entry]
-            reds, greens, blues = bands[0][y], bands[1][y], bands[2][y]
+            values, present, weight = band[down[1][entry]], has_data[down[1][entry]], down[2][entry]
             for x in range(width):
-                share = weight if valid[y, x] else zero
-                sums[0, x] += share * (reds[x] * red_scale - one)
-                sums[3, x] += share
-            for channel, values, scale in ((1, greens, green_scale), (2, blues, blue_scale)):
-                for x in range(width):
-                    own, red = values[x] * scale - one, reds[x] * red_scale - one
-                    red = red if valid[y, x] else zero
-                    sums[channel, x] += weight * (own if colour[y, x] else red)
+                share = weight if present[x] else zero
+                totals[x] += share * values[x]
+                shares[x] += share
         for column in range(len(across[0]) - 1):
-            a = b = c = d = zero
+            total = share = zero
             for entry in range(across[0][column], across[0][column + 1]):
-                x, weight = across[1][entry], across[2][entry]
-                a, b = a + weight * sums[0, x], b + weight * sums[1, x]
-                c, d = c + weight * sums[2, x], d + weight * sums[3, x]
-            out[row, column, 0], out[row, column, 1] = a, b
-            out[row, column, 2], out[row, column, 3] = c, d
+                total += across[2][entry] * totals[across[1][entry]]
+                share += across[2][entry] * shares[across[1][entry]]
+            out[0, row, column], out[1, row, column] = total, share
 
 
 @compiling.kernel

@@ -24,15 +24,35 @@ def runs_of(mask: np.ndarray, top: int = 0) -> np.ndarray:
     return np.column_stack([y[::2] + top, x[::2], x[1::2]]).astype(np.int32)
 
 
-def label(runs: np.ndarray) -> np.ndarray:
-    """(n,) the region of each run. Regions are numbered in the order in which they begin."""
-    starts, stops = (runs[:, 0].astype(np.int64) * _ROW + runs[:, i] for i in (1, 2))
+def touching(runs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Find each pair of runs of which one lies on the other: the upper ones, and the lower."""
+    starts, stops = _in_one_line(runs)
     first = np.searchsorted(stops, starts - _ROW, "right")
     counts = np.searchsorted(starts, stops - _ROW, "left") - first
-    offsets = np.append(0, np.cumsum(counts))
-    above = np.arange(offsets[-1]) + np.repeat(first - offsets[:-1], counts)
-    touching = sparse.csr_array((np.ones(len(above), bool), above, offsets), (len(runs),) * 2)
-    return connected_components(touching, directed=False)[1]
+    below = np.arange(len(runs)).repeat(counts)
+    return np.arange(len(below)) + (first - counts.cumsum() + counts)[below], below
+
+
+def label(runs: np.ndarray, pairs: tuple[np.ndarray, np.ndarray] | None = None) -> np.ndarray:
+    """Number the regions in the order in which they begin, and give (n,) that of each run.
+
+    Runs are joined where they are `touching`, or else just in these `pairs`.
+    """
+    pairs = pairs or touching(runs)
+    links = sparse.csr_array((np.ones(len(pairs[0]), bool), pairs), (len(runs),) * 2)
+    return connected_components(links, directed=False)[1]
+
+
+def holding(runs: np.ndarray, places: np.ndarray) -> np.ndarray:
+    """Find the run that holds each place, x + iy; or -1 where none does."""
+    starts, stops = _in_one_line(runs)
+    pixels = np.floor(places.imag).astype(np.int64) * _ROW + np.floor(places.real).astype(np.int64)
+    before = np.searchsorted(starts, pixels, "right") - 1
+    return np.where(pixels < np.append(stops, -np.inf)[before], before, -1)
+
+
+def _in_one_line(runs: np.ndarray) -> list[np.ndarray]:
+    return [runs[:, 0].astype(np.int64) * _ROW + runs[:, i] for i in (1, 2)]
 
 
 def outlines(runs: np.ndarray, labels: np.ndarray, scale: float = 1) -> np.ndarray:

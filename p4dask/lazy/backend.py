@@ -1,4 +1,4 @@
-"""Starting Keras's backend inside a Dask worker."""
+"""Starting ONNX Runtime, or Keras's backend, inside a Dask worker."""
 
 import gc
 import logging
@@ -10,7 +10,6 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from p4dask.models.device import has_gpu_driver
 from p4dask.models.folder import Model
 from p4dask.models.inference import network_of
 from p4dask.settings import setting
@@ -27,8 +26,9 @@ def start_backend() -> None:
 
 def load_on_worker(model: Model) -> None:
     """Load a network into this process, unless it is there already."""
-    if has_gpu_driver():
-        start_backend()
+    with _lock:
+        if "onnxruntime" not in sys.modules:
+            _take_one_gpu()
     network_of(model)
 
 
@@ -44,8 +44,7 @@ def _import_keras() -> None:
         worker = distributed.get_worker()
         os.environ.setdefault("TF_NUM_INTRAOP_THREADS", str(worker.state.nthreads))
         os.environ.setdefault("TF_NUM_INTEROP_THREADS", "1")
-        if setting("one-gpu-each"):
-            _take_one_gpu(str(worker.name))
+    _take_one_gpu()
     # No setting silences TensorFlow's banner, and every worker would print it.
     with _no_stderr(), _no_collection():
         import keras  # noqa: F401
@@ -53,11 +52,17 @@ def _import_keras() -> None:
     logging.getLogger("tensorflow").addFilter(lambda record: "retracing" not in str(record.msg))
 
 
-def _take_one_gpu(worker: str) -> None:
+def _take_one_gpu() -> None:
     """Deal out the GPUs by the number that ends a worker's name, since each would use the first."""
+    import distributed
+
+    try:
+        worker = str(distributed.get_worker().name)
+    except ValueError:
+        return
     present = ",".join(str(n) for n, _ in enumerate(Path("/dev").glob("nvidia[0-9]*")))
     devices = os.environ.get("CUDA_VISIBLE_DEVICES", present).split(",")
-    if len(devices) > 1 and (number := re.search(r"\d+$", worker)):
+    if setting("one-gpu-each") and len(devices) > 1 and (number := re.search(r"\d+$", worker)):
         os.environ["CUDA_VISIBLE_DEVICES"] = devices[int(number[0]) % len(devices)]
 
 

@@ -63,12 +63,13 @@ def stack(*arrays: Any) -> da.Array:
 
 
 def map_with_halo(
-    function: Callable[..., np.ndarray], planes: da.Array, halo: int, outputs: int, **kwargs: Any
+    function: Callable[..., Any], planes: da.Array, halo: int, dtype: Any = np.uint8, **kwargs: Any
 ) -> da.Array:
-    """`function(block, rows, core, **kwargs)` over `planes` (plane, y, x): (outputs, y, x) uint8.
+    """Apply `function(block, rows, core, **kwargs)` to `planes` (plane, y, x), giving (1, y, x).
 
     A block's `rows` include `halo` from each neighbour, and none beyond the image's ends. The
-    function returns only the `core` rows, so it need not work on the halo.
+    function returns only the `core` rows, so it need not work on the halo. With the `dtype` object
+    it returns any one value, and the result is (1, block, 1).
     """
     # Dask would move the grid for a thin last block, and refuses a halo taller than the image.
     planes = in_blocks(planes, planes.chunks[1][0], halo)
@@ -80,8 +81,8 @@ def map_with_halo(
         boundary="none",
         trim=False,
         allow_rechunk=False,
-        chunks=((outputs,), *planes.chunks[1:]),
-        meta=np.empty((0, 0, 0), np.uint8),
+        chunks=((1,), (1,) * len(spans), (1,)) if dtype is object else ((1,), *planes.chunks[1:]),
+        meta=np.empty((0, 0, 0), dtype),
         token=function.__name__.strip("_"),
         kernel=function,
         edges=[(span.with_halo(halo, height).start, span.start, span.stop) for span in spans],

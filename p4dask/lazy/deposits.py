@@ -1,10 +1,13 @@
-"""A layer's deposits, one row each, from blocks that are never labelled as a whole.
+"""A layer's fans and blotches, one row each, from blocks that are never labelled as a whole.
 
-The vane reads the image on its own coarse grid. Each block then describes the deposits that lie
-inside it, and hands on the runs of those at its edges, which one task joins and describes alike.
+Each block describes the regions that lie inside it, and hands on the pixels of those at its edges,
+which one task joins and describes alike.
 """
 
+import math
+from collections.abc import Mapping
 from dataclasses import dataclass
+from typing import Any
 
 import dask
 import numpy as np
@@ -14,161 +17,127 @@ import xarray as xr
 from dask.delayed import Delayed
 from scipy import special
 
-from p4dask.geometry import MARKING_COLUMNS, SHARD_ROWS, Span, cut, round_up
-from p4dask.kernels import fitting
-from p4dask.kernels.neighbours import in_company
+from p4dask.geometry import MARKING_COLUMNS, SHARD_ROWS, Span
+from p4dask.kernels import contrast, ellipses
 from p4dask.lazy import methods
-from p4dask.lazy.backend import start_backend
-from p4dask.lazy.blocks import in_blocks, per_block, rows_of
+from p4dask.lazy.blocks import per_block, stack
 from p4dask.lazy.counts import check_mask
-from p4dask.models import inference, vane
-from p4dask.models.folder import STRIDE, View
-from p4dask.models.resampling import regridding
+from p4dask.models import heads
+from p4dask.models.architectures import on_the_ground
 from p4dask.sources.products import map_scale_of
 
-# Rows of the vane's grid, and their values (y, x, channel).
-Strip = tuple[Span, np.ndarray]
-_MOMENTS = ("area", "centre", "total", "stretch")
+# What an outline's taper adds to a fan's logit, and the size at which it adds half of that. They
+# were chosen on two folds of the cross-validation, and on drawn fans.
+_TAPERS, _LOGITS, _HALF_SEEN_CELLS = (-0.1, 0.2, 0.45), (-1.1, 0.1, 8), 12
 
 
-def view_of(attrs: dict, width: int) -> View:
-    return vane.view(attrs["reduced_by"], map_scale_of(attrs, width)[0])
+def cell_of(attrs: Mapping[str, Any], width: int) -> int:
+    """Find the power of two of stored pixels that is nearest to a cell of the built-in network."""
+    step = on_the_ground(attrs["reduced_by"], map_scale_of(attrs, width)[0]).step
+    return min(2 ** round(math.log2(heads.CELL * step)), SHARD_ROWS // 2)
 
 
-def find_deposits(observation: xr.Dataset, layer: str, model: vane.Vane) -> Delayed:
-    """A table of the layer's deposits, in full-size pixels and with outlines as WKB."""
-    height, width = observation["valid"].shape
-    grid = _Grid(view_of(observation.attrs, width), width, observation.attrs["reduced_by"])
-    planes, red = methods.planes_of(observation)
-    bands, means = len(methods.network_bands(observation)), methods.band_means(observation)
-    planes = methods.read_after(means, planes, observation)
-    strips = per_block(_features, planes, red, bands, means, grid)
+def find_deposits(observation: xr.Dataset, layer: str, candidates: Delayed) -> Delayed:
+    """List the layer's deposits, in full-size pixels and with outlines as WKB.
 
-    whole = grid.covering(Span(0, height))
-    readings = {}
-    for rows in cut(len(whole), vane.PATCH):
-        seen = rows.with_halo(vane.HALO, len(whole))
-        near = _near(dict(zip(map(grid.covering, rows_of(planes)), strips, strict=True)), seen)
-        readings[rows] = dask.delayed(_read, pure=True)(model, near, seen, rows)
-
-    mask = in_blocks(observation[layer].data, planes.chunks[1][0])
-    mask = methods.read_after(list(readings.values()), mask, observation)
-    parts = [
-        dask.delayed(_inside, pure=True)(block, rows, _near(readings, grid.covering(rows)), grid)
-        for block, rows in zip(mask.to_delayed().ravel(), rows_of(mask), strict=True)
-    ]
-    return dask.delayed(_joined, pure=True)(parts, grid)
+    `candidates` are a network's ellipses, in stored pixels. They say where a region of the mask
+    holds several deposits, which of them are fans, and where those point.
+    """
+    _, red = methods.planes_of(observation)
+    planes = stack(*(observation[name].data for name in ("image", "valid", layer)))
+    sizes = cell_of(observation.attrs, observation.sizes["x"]), observation.attrs["reduced_by"]
+    parts = per_block(_inside, planes, red, candidates, *sizes)
+    return dask.delayed(_joined, pure=True)(parts, candidates, *sizes)
 
 
 @dataclass(frozen=True)
-class _Grid:
-    """The vane's pixels, over a stored image of this `width`."""
+class _Part:
+    """A block's deposits; the runs of the regions at its edges, and their red; and its ground."""
 
-    view: View
-    width: int
-    reduced_by: float
-
-    def covering(self, stored: Span) -> Span:
-        step = self.view.step
-        return Span(int(stored.start / step), int(np.ceil(stored.stop / step)))
-
-    def under(self, stored: np.ndarray) -> np.ndarray:
-        return ((stored + 0.5) / self.view.step).astype(int)
-
-
-def _near(tasks: dict[Span, Delayed], rows: Span) -> list[Delayed]:
-    return [task for span, task in tasks.items() if span.meets(rows)]
-
-
-def _features(
-    block: np.ndarray, rows: Span, red: int, bands: int, means: np.ndarray, grid: _Grid
-) -> list[Strip]:
-    """Each shard's part of the vane's input. By shards, so that no sum depends on the blocks."""
-    columns, step = Span(0, grid.width), grid.view.step
-    across, strips = regridding(columns, grid.covering(columns), step), []
-    for shard in cut(len(rows), SHARD_ROWS):
-        stored = Span(rows.start + shard.start, rows.start + shard.stop)
-        image, valid, colour = methods.split(block[:, shard.slice], red)
-        down = regridding(stored, grid.covering(stored), step)
-        given = image[:bands], valid, colour, means[:bands], grid.view.map_scale
-        strips.append((grid.covering(stored), inference.regridded_features(*given, down, across)))
-    return strips
-
-
-def _gathered(strips: list[Strip], rows: Span) -> np.ndarray:
-    """These rows. One that lies across two shards is the sum of its two parts."""
-    whole = np.zeros((len(rows), *strips[0][1].shape[1:]), strips[0][1].dtype)
-    for span, values in strips:
-        if span.meets(rows):
-            shared = span.shared_with(rows)
-            whole[shared.within(rows).slice] += values[shared.within(span).slice]
-    return whole
-
-
-def _read(model: vane.Vane, blocks: list[list[Strip]], seen: Span, rows: Span) -> Strip:
-    start_backend()
-    features = _gathered([strip for block in blocks for strip in block], seen)
-    parts = []
-    for columns in cut(features.shape[1], vane.PATCH):
-        wide = columns.with_halo(vane.HALO, features.shape[1])
-        padding = [(0, round_up(len(span), STRIDE) - len(span)) for span in (seen, wide)]
-        reading = vane.read(model, np.pad(features[:, wide.slice], [*padding, (0, 0)]))
-        parts.append(reading[rows.within(seen).slice, columns.within(wide).slice])
-    return rows, np.hstack(parts)
+    described: pd.DataFrame
+    runs: np.ndarray
+    red: np.ndarray
+    ground: np.ndarray
 
 
 def _inside(
-    mask: np.ndarray, rows: Span, readings: list[Strip], grid: _Grid
-) -> tuple[pd.DataFrame, np.ndarray]:
-    """The deposits wholly inside a block, and the others' runs with their summed readings."""
+    block: np.ndarray, rows: Span, band: int, candidates: np.ndarray, cell: int, reduced_by: float
+) -> _Part:
     from p4dask.kernels.runs import label, runs_of
 
-    check_mask(mask)
-    runs, own = runs_of(mask, rows.start), grid.covering(rows)
-    reading = _gathered(readings, own)[:, grid.under(np.arange(grid.width))]
-    sums = np.pad(reading.cumsum(axis=1, dtype=np.int32), [(0, 0), (1, 0), (0, 0)])
-    y = grid.under(runs[:, 0]) - own.start
-    runs = np.hstack([runs, sums[y, runs[:, 2]] - sums[y, runs[:, 1]]])
+    check_mask(mask := block[-1])
+    runs, red = runs_of(mask, rows.start), block[band][mask.view(bool)]
     labels = label(runs)
     at_seam = np.isin(labels, labels[np.isin(runs[:, 0], [rows.start, rows.stop - 1])])
-    return _described(runs[~at_seam], grid), runs[at_seam]
+    handed_on = at_seam.repeat(runs[:, 2] - runs[:, 1])
+    described = _described(runs[~at_seam], red[~handed_on], candidates, cell, reduced_by)
+    ground = contrast.bare_ground(block[band], block[-2] > mask, 2 * cell)
+    return _Part(described, runs[at_seam], red[handed_on], ground)
 
 
-def _joined(parts: list[tuple[pd.DataFrame, np.ndarray]], grid: _Grid) -> pd.DataFrame:
-    tables, runs = zip(*parts, strict=True)
-    return _shaped(pd.concat([*tables, _described(np.vstack(runs), grid)]).sort_index(), grid)
+def _joined(
+    parts: list[_Part], candidates: np.ndarray, cell: int, reduced_by: float
+) -> pd.DataFrame:
+    runs, red = np.vstack([p.runs for p in parts]), np.concatenate([p.red for p in parts])
+    across = _described(runs, red, candidates, cell, reduced_by)
+    table = pd.concat([*(part.described for part in parts), across]).sort_index()
+    outlines, ground = table.pop("outline").to_numpy(), np.hstack([p.ground for p in parts])
+    boxes = shapely.bounds(shapely.from_wkb(outlines)) / (2 * cell * reduced_by)
+    darker = contrast.contrast(table.pop("red").to_numpy(), boxes, ground)
+    table = table.assign(contrast=darker, outline=outlines).reset_index(drop=True)
+    return table.astype({"outline": object}).round(3)
 
 
-def _described(runs: np.ndarray, grid: _Grid) -> pd.DataFrame:
-    """Each deposit's moments, mean reading and outline, indexed by its first pixel."""
-    from p4dask.kernels.runs import label, outlines
+def _described(
+    runs: np.ndarray, red: np.ndarray, candidates: np.ndarray, cell: int, reduced_by: float
+) -> pd.DataFrame:
+    """Describe the deposits of whole regions, given their pixels' `red`, by first pixel."""
+    from p4dask.kernels.runs import outlines
+    from p4dask.kernels.splitting import split
 
-    labels, reduced_by = label(runs), grid.reduced_by
+    runs, labels, seen = split(runs, candidates, cell)
+    lengths = runs[:, 2] - runs[:, 1]
+    area = np.bincount(labels, lengths).astype(np.int64)
+    red = np.bincount(labels, np.add.reduceat(red, lengths.cumsum() - lengths, dtype=np.uint32))
     runs, labels = runs[np.argsort(labels, kind="stable")], np.sort(labels)
     firsts = np.flatnonzero(np.diff(labels, prepend=-1))
-    columns = dict(zip(_MOMENTS, fitting.moments(runs, firsts), strict=True))
-    sums = np.add.reduceat(runs[:, 3:].astype(np.int64), firsts)
-    logit, x, y = sums.T / columns["area"] / vane.UNIT
-    outline = shapely.to_wkb(outlines(runs, labels, reduced_by)) if len(runs) else []
-    columns |= {"logit": logit, "arrow": x + 1j * y, "outline": np.array(outline, object)}
+    polygons = outlines(runs, labels, reduced_by) if len(runs) else np.empty(0, object)
+
+    found = ellipses.from_runs(runs, firsts)
+    found["wind"] = seen["wind"]
+    found["fan"] = _chance_of_fan(seen["fan"], ellipses.taper(runs, firsts, found), area / cell**2)
+    found = ellipses.moved(found, reduced_by)
+    markings = _with_vents_inside(ellipses.to_markings(found), polygons)
+    columns = {
+        "fan_confidence": found["fan"],
+        "direction_confidence": np.minimum(np.abs(found["wind"]), 1),
+        **dict(zip(MARKING_COLUMNS, markings.T, strict=True)),
+        "centre_x": found["centre"].real,
+        "centre_y": found["centre"].imag,
+        "area_px": area,
+        "red": red / area,
+        "outline": shapely.to_wkb(polygons),
+    }
     return pd.DataFrame(columns, pd.MultiIndex.from_arrays(runs[firsts, :2].T))
 
 
-def _shaped(described: pd.DataFrame, grid: _Grid) -> pd.DataFrame:
-    """All of an image's deposits, each as a fan or a blotch in the light of its neighbours."""
-    area, centre, *second, logit, arrow, outline = (c.to_numpy() for _, c in described.items())
-    step, reduced_by = grid.view.step, grid.reduced_by
-    logit, arrow = in_company(centre / step, area / step**2, logit, arrow)
-    shape = area, centre, *second, arrow
-    markings = np.where(logit[:, None] > 0, fitting.fans(*shape), fitting.blotches(*shape))
-    markings[:, [0, 1, 3, 5, 6]] *= reduced_by
-    columns = {
-        "fan_confidence": special.expit(logit),
-        "direction_confidence": np.minimum(np.abs(arrow), 1),
-        **dict(zip(MARKING_COLUMNS, markings.T, strict=True)),
-        "centre_x": centre.real * reduced_by,
-        "centre_y": centre.imag * reduced_by,
-        "area_px": area.astype(np.int64),
-        "outline": outline,
-    }
-    return pd.DataFrame(columns).astype({"outline": object}).round(3)
+def _chance_of_fan(network: np.ndarray, taper: np.ndarray, cells: np.ndarray) -> np.ndarray:
+    """Raise the network's odds where an outline widens downwind, and is large enough to tell."""
+    evidence = np.interp(taper, _TAPERS, _LOGITS)
+    return special.expit(special.logit(network) + evidence * cells / (cells + _HALF_SEEN_CELLS))
+
+
+def _with_vents_inside(markings: np.ndarray, polygons: np.ndarray) -> np.ndarray:
+    """Move each fan's apex into its outline, if it lies outside, and leave its far tip in place."""
+    (fans,) = np.nonzero(~np.isnan(markings[:, 3]))
+    apexes, heading = markings[fans, :2], np.exp(1j * np.radians(markings[fans, 2]))
+    lines = shapely.shortest_line(polygons[fans], shapely.points(apexes))
+    vents = shapely.get_coordinates(lines)[::2]
+    # A tenth of a pixel further, so that rounding leaves it inside. Outlines run along x and y.
+    nudges = vents[:, None] + [[0.1, 0.1], [0.1, -0.1], [-0.1, 0.1], [-0.1, -0.1]]
+    inside = shapely.contains_xy(polygons[fans, None], nudges[..., 0], nudges[..., 1])
+    vents = nudges[np.arange(len(fans)), inside.argmax(axis=1)]
+    advance = ((vents - apexes) @ (1, 1j) / heading).real
+    markings[fans, :2] = vents
+    markings[fans, 3] -= np.minimum(advance, markings[fans, 3] / 2)
+    return markings

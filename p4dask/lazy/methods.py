@@ -1,4 +1,4 @@
-"""The segmentation methods. Each measures the whole image first, then maps it block by block."""
+"""The segmentation methods. Each maps an image block by block, after any measure of the whole."""
 
 import logging
 from typing import TYPE_CHECKING, Any
@@ -17,7 +17,8 @@ from p4dask.lazy.blocks import in_blocks, map_with_halo, per_block, stack
 from p4dask.lazy.images import require
 from p4dask.lazy.names import PROBABILITY, check_model_name
 from p4dask.models import inference
-from p4dask.models.folder import BUILT_IN, Model, View, has_seen, read_model
+from p4dask.models.architectures import View
+from p4dask.models.folder import BUILT_IN, Model, has_seen, read_model
 from p4dask.sources.locations import Where
 from p4dask.sources.products import STATED
 
@@ -86,7 +87,6 @@ def classified(
         _isodata,
         read_after(means, planes, observation),
         regions.halo(smallest),
-        outputs=1,
         red=red,
         means=means,
         smallest=smallest,
@@ -104,7 +104,7 @@ def predict(
     model = model if isinstance(model, Model) else read_model(model)
     name = name or model.name
     check_model_name(name, model)
-    mask, levels = predicted(observation, model, band_means(observation))
+    mask, levels, _ = predicted(observation, model, means_for(model, observation))
     image = observation["image"].attrs.get("fingerprint")
     seen = has_seen(model.seen, observation.attrs.get("obsid", ""), image)
     scale = model.scale_attrs(observation.attrs, observation.sizes["x"])
@@ -127,25 +127,34 @@ def doubt_about(scale: dict[str, Any]) -> str | None:
     return f"with no map_scale, the network {how} {scale['map_scale']:g} m per full-size pixel"
 
 
-def predicted(observation: xr.Dataset, model: Model, means: Means) -> tuple[da.Array, da.Array]:
-    """The mask, and the probability in `inference.STEPS`: each (y, x) uint8."""
+def predicted(
+    observation: xr.Dataset, model: Model, means: Means
+) -> tuple[da.Array, da.Array, Delayed]:
+    """Run a network, once for all three results.
+
+    They are the mask and the probability in `inference.STEPS`, each (y, x) uint8, and the single
+    deposits that it may have seen, as ellipses in stored pixels.
+    """
     planes, red = planes_of(observation)
-    bands = len(network_bands(observation))
+    bands = [red] if model.design.finds_deposits else network_bands(observation)
     view = model.view(observation.attrs, observation.sizes["x"])
     halo = model.stored_halo(view)
-    planes = in_blocks(planes, round_up(max(planes.chunks[1][0], halo), model.patch_rows(view)))
-    both = map_with_halo(
-        _predict,
-        read_after(means, planes, observation),
-        halo,
-        outputs=2,
-        red=red,
-        bands=bands,
-        means=means,
-        model=model,
-        view=view,
+    planes = read_after(means, planes, observation)
+    if len(bands) + 2 < len(planes):
+        planes = planes[[*bands, -2, -1]]
+    planes = in_blocks(
+        planes, round_up(max(planes.chunks[1][0], halo), model.patch_rows(view)), halo
     )
-    return both[0], both[1]
+    found = map_with_halo(_predict, planes, halo, object, means=means, model=model, view=view)
+    levels = found[0].map_blocks(_levels, chunks=planes.chunks[1:], meta=np.empty((0, 0), np.uint8))
+    mask = (levels > int(model.threshold * inference.STEPS)).view(np.uint8)
+    candidates = dask.delayed(np.concatenate, pure=True)(per_block(_candidates, found))
+    return mask, levels, candidates
+
+
+def means_for(model: Model, observation: xr.Dataset) -> Means:
+    """Measure what a network needs of the whole image, which for the built-in one is nothing."""
+    return np.empty(0) if model.design.finds_deposits else band_means(observation)
 
 
 def network_bands(observation: xr.Dataset) -> list[int]:
@@ -225,18 +234,15 @@ def _band_means(sums: list[np.ndarray]) -> np.ndarray:
 
 
 def _predict(
-    block: np.ndarray,
-    rows: Span,
-    core: Span,
-    red: int,
-    bands: int,
-    means: np.ndarray,
-    model: Model,
-    view: View,
+    block: np.ndarray, rows: Span, core: Span, means: np.ndarray, model: Model, view: View
 ) -> np.ndarray:
     load_on_worker(model)
-    image, valid, colour = split(block, red)
-    levels = inference.probability(
-        model, view, image[:bands], valid, colour, means[:bands], rows, core
-    )
-    return np.stack([levels > int(model.threshold * inference.STEPS), levels])
+    return np.full((1, 1, 1), inference.predict_block(model, view, list(block), means, rows, core))
+
+
+def _levels(block: np.ndarray) -> np.ndarray:
+    return block.item().levels
+
+
+def _candidates(block: np.ndarray, rows: Span) -> np.ndarray:
+    return block.item().candidates

@@ -20,7 +20,7 @@ from p4dask.errors import P4daskError
 from p4dask.geometry import TILE_HEIGHT, TILE_WIDTH, Span, box_bands
 from p4dask.lazy.backend import start_backend
 from p4dask.learning.material import EDGES, Lesson
-from p4dask.models import classifier, folder, training
+from p4dask.models import classifier, folder, heads, training
 from p4dask.models.device import has_gpu
 from p4dask.models.folder import DESCRIPTION, WEIGHTS, Model
 from p4dask.models.recipes import CLASSIFIER_PATCH, Recipe
@@ -226,6 +226,9 @@ class Course:
             resnet.standardise(network, (x for x, _ in training.batches(sampler, 0, steps)))
         else:
             network = folder.build_network(self.recipe.architecture)
+            if self.recipe.architecture == "cnn":  # saves the steps that would find these odds
+                last = network.get_layer("heads")
+                last.set_weights([0.1 * last.kernel.numpy(), heads.usual_planes()])
         return network
 
     def _describe(self, recipe: Recipe) -> dict[str, Any]:
@@ -233,7 +236,8 @@ class Course:
         place = f" of {', '.join(regions)}" if regions else ""
         before = f", starting from {self.start.name}: {self.start.trained_on}" if self.start else ""
         own = [{"name": e.name, "region": e.region, "image": e.image} for e in self.lessons]
-        return {
+        shapes = {"knows_shapes": any(e.ground.deposits is not None for e in self.lessons)}
+        return (shapes if recipe.architecture == "cnn" else {}) | {
             "trained_on": f"{len(self.lessons)} observations{place}{before}",
             "recipe": asdict(recipe),
             "observations": own + (folder.observations_of(self.start) if self.start else []),

@@ -11,6 +11,7 @@ from dask.delayed import Delayed
 from p4dask.errors import P4daskError
 from p4dask.geometry import Tiles, cut
 from p4dask.jobs.runner import Runner
+from p4dask.kernels import ellipses
 from p4dask.kernels.counts import COUNTS
 from p4dask.lazy.counts import count
 from p4dask.lazy.methods import band_means, network_bands
@@ -20,8 +21,8 @@ from p4dask.sources.locations import Location, Where
 from p4dask.sources.products import map_scale_of, observation_key
 from p4dask.sources.tile_tables import read_labels
 from p4dask.store.arrays import StoredArray
-from p4dask.store.manifest import IMAGE, TRUTH, fingerprint
-from p4dask.store.survey import Survey, open_survey, read_tiles
+from p4dask.store.manifest import IMAGE, TRUTH, Manifest, fingerprint
+from p4dask.store.survey import Survey, open_survey, read_table, read_tiles
 
 log = logging.getLogger(__name__)
 
@@ -101,6 +102,7 @@ class Material:
             np.array(cells),
             np.empty(0),
             marked,
+            None if rows is not None else _deposits(folder, manifest),
         )
         blank = Lesson(
             ground,
@@ -114,6 +116,14 @@ class Material:
         boxes = np.vstack([cells, tiles.boxes(manifest.reduced_by)])
         counts = count(observation, ["catalog"], boxes)[0]
         return dask.delayed(_Filling(blank), name="lesson")(counts, band_means(observation))
+
+
+def _deposits(folder: Location, manifest: Manifest) -> np.ndarray | None:
+    """Read the catalog's markings as ellipses in stored pixels. A mask has none to read."""
+    if "file" in manifest.layers[TRUTH]:
+        return None
+    markings = read_table(folder, manifest, "truth/markings")
+    return ellipses.moved(ellipses.from_markings(markings), 1 / manifest.reduced_by)
 
 
 EDGES = ["left", "top", "right", "bottom"]

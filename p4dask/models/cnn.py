@@ -1,63 +1,80 @@
-"""The built-in segmenter."""
+"""The built-in network: a U-Net that finds the mask and the single deposits in one pass.
 
-from typing import Any
+It reads the red band alone, which every HiRISE product has. Brightness is measured against the
+neighbourhood's mean and spread, so neither a display stretch nor a crop changes the answer.
+"""
 
+from p4dask.models import heads
 from p4dask.models.operations import Operations, Tensor
 
-CHANNELS = 5
+CHANNELS = 2
 
-_WIDTHS = (16, 32, 48, 64)
-# Keeps a black pixel's logarithm finite, as a share of the image's mean brightness.
-_BLACK = 0.15
-_EDGE_LOGITS = 3
+_WIDTHS = (32, 48, 64, 96)
+# Half a grey level, so that rounding noise on flat ground is not enlarged without limit.
+_LEAST_SPREAD = 0.5 / 255
 
 
-def chance(ops: Operations, inputs: Tensor) -> Tensor:
-    """A U-Net finds deposits at half the input's size, and a shallow branch places their edges.
+def outputs(ops: Operations, inputs: Tensor) -> Tensor:
+    """Compute the planes of `heads`, at half the input's size.
 
-    The channels are three bands, the share of the pixel that has data, and the map scale's
-    logarithm. Each output pixel sees under 128 px each way.
+    The input's channels are red, from 0 to 1, and 1 where there is data or else 0.
     """
-    np, coarse = ops.numpy, ops.mean_pool(inputs, "coarse")
-    bands, has_data = undiluted(np, coarse)
-    x = np.concatenate([bands, brightness(np, bands), has_data, coarse[..., 4:]], -1)
+    planes = u_net(ops, inputs)
+    change = ops.plain(agreement(ops, planes), 1, "agreement", 1, kernel_initializer="zeros")
+    fan = planes[..., heads.FAN : heads.FAN + 1] + change
+    return ops.numpy.concatenate([planes[..., : heads.FAN], fan, planes[..., heads.FAN + 1 :]], -1)
 
-    # With no activation where there is no data, a dead CCD acts just as the image's edge does.
-    skips, masks = [], [has_data]
-    for level, channels in enumerate(_WIDTHS):
+
+def u_net(ops: Operations, inputs: Tensor) -> Tensor:
+    """Compute the planes of `heads`, before the neighbours' `agreement` bears on the kind."""
+    x = ops.conv(_contrast(ops, inputs[..., :1], inputs[..., 1:]), _WIDTHS[0], "stem", 4, stride=2)
+    skips = [ops.conv(x, _WIDTHS[0], "level0")]
+    for level, channels in enumerate(_WIDTHS[1:], 1):
+        # Pooling before the convolution, in place of a stride, makes a shift matter less.
+        x = ops.conv(ops.mean_pool(skips[-1]), channels, f"down{level}")
+        skips.append(ops.conv(x, channels, f"level{level}", plus=x))
+    x = skips.pop()
+    x = ops.conv(x, _WIDTHS[-1], "context", dilation=2, plus=x)
+    for level in reversed(range(len(skips))):
+        x = ops.interpolate(ops.conv(x, _WIDTHS[level], f"narrow{level}", size=1, relu=False))
+        x = ops.conv(x + skips[level], _WIDTHS[level], f"up{level}")
         if level:
-            masks.append(ops.max_pool(masks[-1]))
-        for name, stride in ((f"down{level}", 2 if level else 1), (f"level{level}", 1)):
-            x = ops.conv(x, channels, name, stride=stride)
-            x *= masks[-1]
-        skips.append(x)
-    x = ops.conv(skips.pop(), _WIDTHS[-1], "context", dilation=2)
-    for level in reversed(range(len(_WIDTHS) - 1)):
-        x = ops.repeat(ops.conv(x, _WIDTHS[level], f"narrow{level}", size=1, relu=False))
-        x += skips.pop()
-        x *= masks[level]
-        x = ops.conv(x, _WIDTHS[level], f"up{level}")
-    zeros: dict[str, Any] = {"kernel_initializer": "zeros"}
-    by_scale = ops.plain(coarse[..., 4:], 1, "scale_logit", 1, use_bias=False, **zeros)
-    logits = ops.add(ops.plain(x, 1, "coarse_logit", 1), by_scale, "logits")
-
-    share = np.maximum(ops.interpolate(has_data), 1e-6)
-    logits, red = (ops.interpolate(each * has_data) / share for each in (logits, bands[..., :1]))
-    fine_red, fine_has_data = undiluted(np, inputs, bands=1)
-    detail = 4 * (fine_red - red) / (1 + _BLACK + red)
-    x = np.concatenate([np.tanh(logits / 4), detail], -1)
-    for name in ("edge0", "edge1"):
-        x *= fine_has_data
-        x = ops.plain(x, 8, name, 3, relu=True)
-    return ops.sigmoid(logits + _EDGE_LOGITS * np.tanh(ops.plain(x, 1, "edge2", 1, **zeros)))
+            x = ops.conv(x, _WIDTHS[level], f"refine{level}", plus=x)
+    return ops.plain(x, heads.PLANES, "heads", 1)
 
 
-def brightness(np: Any, bands: Tensor) -> Tensor:
-    """The bands' logarithm."""
-    return np.log(1 + bands / (1 + _BLACK))
+def agreement(ops: Operations, planes: Tensor) -> Tensor:
+    """Measure, in three ways, how well the deposits within some 100 pixels agree on a wind.
+
+    One small fan looks much like a blotch, but a field of them all points one way.
+    """
+    np, fixed = ops.numpy, ops.numpy.stop_gradient(planes)
+    wind, marked = fixed[..., heads.WIND], ops.sigmoid(fixed[..., heads.MASK : heads.MASK + 1] * 3)
+    around = _local_mean(ops, wind, marked, 4, 13)
+
+    def dot(a: Tensor, b: Tensor) -> Tensor:
+        product = a * b
+        return product[..., :1] + product[..., 1:]
+
+    products = np.concatenate([dot(around, around), dot(wind, around), dot(wind, wind)], -1)
+    return (products - 0.5) * 4
 
 
-def undiluted(np: Any, x: Tensor, bands: int = 3) -> tuple[Tensor, Tensor]:
-    """The bands as if each pixel had data throughout, and 1 where it has any."""
-    share = x[..., 3:4]
-    return x[..., :bands] / np.maximum(share, 1e-6), np.sign(share)
+def _local_mean(ops: Operations, values: Tensor, weights: Tensor, factor: int, size: int) -> Tensor:
+    """Average under a tent that reaches `size` blocks of `factor` pixels each way."""
+    sums = ops.mean_pool(ops.numpy.concatenate([values * weights, weights], -1), factor)
+    sums = ops.box_mean(ops.box_mean(sums, size), size)
+    return ops.interpolate(sums[..., :-1] / ops.numpy.maximum(sums[..., -1:], 1e-6), factor)
+
+
+def _contrast(ops: Operations, red: Tensor, has_data: Tensor) -> Tensor:
+    """Standardise brightness against the ground within some 70 pixels, and within some 20."""
+    np = ops.numpy
+    red = red - 0.5  # keeps the variance below precise in float32
+    detail = red - _local_mean(ops, red, has_data, 4, 5)
+    means = _local_mean(ops, np.concatenate([red, red * red, np.abs(detail)], -1), has_data, 8, 9)
+    mean, roughness = means[..., :1], means[..., 2:]
+    spread = np.sqrt(np.maximum(means[..., 1:2] - mean * mean, 0) + _LEAST_SPREAD**2)
+    wide = (red - mean) / spread / 3
+    near = detail / (roughness + _LEAST_SPREAD) / 6
+    return np.concatenate([np.tanh(np.concatenate([wide, near], -1)) * has_data * 3, has_data], -1)

@@ -19,17 +19,16 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from p4dask.errors import P4daskError
-from p4dask.geometry import SHARD_ROWS, round_up
+from p4dask.models.architectures import ARCHITECTURES, STRIDE, Architecture, View
 from p4dask.models.operations import Predict
-from p4dask.sources.products import MAP_SCALES, map_scale_of
+from p4dask.sources.products import map_scale_of
 
 if TYPE_CHECKING:
     import keras
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 BUILT_IN, CLASSIFIER = "cnn", "resnet50"
 DESCRIPTION, WEIGHTS = "model.json", "weights.npz"
-STRIDE = 32
 MAX_HALO = 1024
 MAX_WEIGHTS_BYTES = 2**30
 _LARGEST_WEIGHT = 1e30
@@ -37,59 +36,6 @@ _LARGEST_WEIGHT = 1e30
 # The observations that a model was trained on: their names in capitals, and their images'
 # fingerprints, which still know an image that has been renamed.
 Seen = frozenset[str]
-
-
-@dataclass(frozen=True)
-class View:
-    """How a network sees an observation: each of its pixels is `step` stored ones, each way.
-
-    `map_scale` is what it is told of the product's metres per pixel, if it is told anything.
-    """
-
-    step: float = 1.0
-    map_scale: float | None = None
-
-
-@dataclass(frozen=True)
-class Architecture:
-    """How a network runs on a large image. Sizes are in its own pixels, and multiples of `STRIDE`.
-
-    With a `reduction`, it sees every image that many times smaller than the full-size product.
-    """
-
-    halo: int
-    patch_height: int
-    patch_width: int
-    reduction: float | None = None
-
-    def view(self, reduced_by: float, map_scale: float) -> View:
-        """What is coarser than the network knows is taken for a product with larger pixels.
-
-        >>> cnn = ARCHITECTURES["cnn"]
-        >>> cnn.view(1, 0.25), cnn.view(20, 0.25)
-        (View(step=5.0, map_scale=0.25), View(step=0.5, map_scale=0.5))
-        """
-        if self.reduction is None:
-            return View()
-        pixel_m, (finest, *_, coarsest) = reduced_by * map_scale, MAP_SCALES
-        reduced_by = min(max(reduced_by, pixel_m / coarsest), 2 * self.reduction)
-        return View(self.reduction / reduced_by, min(max(pixel_m / reduced_by, finest), coarsest))
-
-    def patch_rows(self, view: View) -> int:
-        """In stored pixels, and whole shards."""
-        return round_up(int(self.patch_height * view.step), SHARD_ROWS)
-
-    def patch_pixels(self, height: int, width: int, halo: int, view: View) -> float:
-        """The network's pixels in the largest patch, with its halo, of an image of this size."""
-        rows = min(height / view.step, self.patch_rows(view) / view.step + 2 * halo)
-        return rows * min(width / view.step, self.patch_width + 2 * halo)
-
-
-# `cnn`'s halo is its whole receptive field, and HRNet's the part that was measured to matter.
-ARCHITECTURES = {
-    "cnn": Architecture(halo=128, patch_height=800, patch_width=832, reduction=5),
-    "hrnet": Architecture(halo=128, patch_height=2048, patch_width=4096),
-}
 
 
 @dataclass(frozen=True)
@@ -103,29 +49,35 @@ class Model:
     weights_sha256: str
     trained_on: str
     seen: Seen = field(repr=False)
+    knows_shapes: bool = False  # whether it has learnt single deposits, and not only masks
 
     @property
     def name(self) -> str:
         return Path(self.location).name
 
     @property
+    def design(self) -> Architecture:
+        return ARCHITECTURES[self.architecture]
+
+    @property
     def identity(self) -> list[Any]:
         """All that decides the model's output, and nothing of where it is kept."""
-        return [self.architecture, self.halo, self.threshold, self.weights_sha256]
+        # `cnn1` goes by its former name, so that the layers which it made stay current.
+        return [self.architecture.removesuffix("1"), self.halo, self.threshold, self.weights_sha256]
 
     def view(self, attrs: Mapping[str, Any], width: int) -> View:
         """How it sees an observation with these attributes."""
         map_scale, _ = map_scale_of(attrs, width)
-        return ARCHITECTURES[self.architecture].view(attrs.get("reduced_by", 1), map_scale)
+        return self.design.view(attrs.get("reduced_by", 1), map_scale)
 
     def scale_attrs(self, attrs: Mapping[str, Any], width: int) -> dict[str, Any]:
         """For its layer: the map scale that it goes by, if any, and how that is known."""
-        if ARCHITECTURES[self.architecture].reduction is None:
+        if not self.design.needs_scale:
             return {}
         return dict(zip(("map_scale", "map_scale_is"), map_scale_of(attrs, width), strict=True))
 
     def patch_rows(self, view: View) -> int:
-        return ARCHITECTURES[self.architecture].patch_rows(view)
+        return self.design.patch_rows(view)
 
     def stored_halo(self, view: View) -> int:
         return math.ceil(self.halo * view.step)
@@ -146,8 +98,10 @@ class Description:
         except ValueError as error:
             raise P4daskError(f"{self._path}: not valid JSON ({error}).") from error
         self.values = values if isinstance(values, dict) else {}
-        wanted = f"{FORMAT_VERSION} for this p4dask"
-        self.field("format_version", lambda v: v == FORMAT_VERSION, wanted)
+        wanted = f"1 or {FORMAT_VERSION} for this p4dask"
+        version = self.field("format_version", lambda v: v in (1, FORMAT_VERSION), wanted)
+        if version == 1 and self.values.get("architecture") == "cnn":
+            self.values["architecture"] = "cnn1"
 
     def field(
         self, key: str, allowed: Callable[[Any], bool], wanted: str, default: Any = None
@@ -200,6 +154,8 @@ def read_model(location: str | PathLike[str]) -> Model:
         sha256_of(described.folder / WEIGHTS),
         str(described.values.get("trained_on", "not stated")),
         described.seen(),
+        ARCHITECTURES[architecture].finds_deposits
+        and described.field("knows_shapes", lambda v: isinstance(v, bool), "true or false", True),
     )
 
 
@@ -226,7 +182,12 @@ def save_description(folder: Path, architecture: str, **description: Any) -> Non
 
 
 def save_weights(network: "keras.Model", path: Path) -> None:
-    save_arrays(path, _variables(network))
+    save_arrays(path, weights_of(network))
+
+
+def weights_of(network: "keras.Model") -> dict[str, np.ndarray]:
+    """Copy a network's arrays, under the names that they have in `weights.npz`."""
+    return {key: variable.numpy() for key, variable in _variables(network).items()}
 
 
 def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
@@ -235,12 +196,12 @@ def save_arrays(path: Path, arrays: Mapping[str, Any]) -> None:
 
 
 def build_network(architecture: str, *sizes: Any) -> "keras.Model":
-    """An untrained `"cnn"`, `"hrnet"`, `"resnet50"` or `"vane"`."""
-    from p4dask.models import networks, resnet, vane_network
+    """An untrained `"cnn"`, `"hrnet"` or `"resnet50"`."""
+    from p4dask.models import networks, resnet
 
     if architecture in ARCHITECTURES:
         return networks.segmenter(architecture)
-    return getattr(resnet if architecture == CLASSIFIER else vane_network, architecture)(*sizes)
+    return resnet.resnet50(*sizes)
 
 
 def load_network(model: Model) -> "keras.Model":
@@ -248,12 +209,13 @@ def load_network(model: Model) -> "keras.Model":
     return fill(build_network(model.architecture), path, model.weights_sha256)
 
 
-def load_for_cpu(model: Model) -> Predict:
-    from p4dask.models import cpu
+def load_for_inference(model: Model) -> Predict:
+    """Load a segmenter into ONNX Runtime."""
+    from p4dask.models import runtime
 
     path = _folder(model.location) / WEIGHTS
     with _weights(path, model.weights_sha256, model.architecture) as weights:
-        return cpu.network(model.architecture, weights)
+        return runtime.network(model.design, weights)
 
 
 def fill(network: "keras.Model", path: Path, sha256: str) -> "keras.Model":

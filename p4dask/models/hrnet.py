@@ -7,9 +7,9 @@ CHANNELS = 3
 _MODULES = {1: 1, 2: 4, 3: 3}  # by stage
 
 
-def chance(ops: Operations, normalised: Tensor) -> Tensor:
-    """From the output of a batch norm named `input_norm`."""
-    x = ops.conv(normalised, 64, "stem0", stride=2, relu=False)
+def chance(ops: Operations, inputs: Tensor) -> Tensor:
+    """Compute the chance of a deposit, (batch, y, x, 1), from three bands."""
+    x = ops.conv(ops.norm(inputs, "input_norm"), 64, "stem0", stride=2, relu=False)
     x = stages(ops, bottlenecks(ops, ops.conv(x, 64, "stem1", stride=2)))
     for i in range(2):
         x = ops.conv(ops.repeat(x), 32, f"head{i}")

@@ -1,23 +1,19 @@
-"""The segmenters in backend-neutral Keras 3, to train them and to run them on a GPU.
-
-They take (batch, y, x, channel) float32, with y and x multiples of 32, and give the chance of a
-deposit, (batch, y, x, 1).
-"""
+"""The segmenters in backend-neutral Keras 3, to train them."""
 
 from typing import Any
 
 import keras
 from keras import layers
 
-from p4dask.models import cnn, hrnet
+from p4dask.models.architectures import ARCHITECTURES
 from p4dask.models.operations import Tensor
 
 
 def segmenter(architecture: str) -> keras.Model:
-    ops, is_cnn = _Layers(), architecture == "cnn"
-    x = keras.Input((None, None, cnn.CHANNELS if is_cnn else hrnet.CHANNELS))
-    chance = cnn.chance(ops, x) if is_cnn else hrnet.chance(ops, ops.norm(x, "input_norm"))
-    return keras.Model(x, chance, name=architecture)
+    """Build an untrained network. It takes (batch, y, x, channel), y and x multiples of 32."""
+    chosen = ARCHITECTURES[architecture]
+    x = keras.Input((None, None, chosen.channels))
+    return keras.Model(x, chosen.define(_Layers(), x), name=architecture)
 
 
 class _Layers:
@@ -51,15 +47,18 @@ class _Layers:
     def norm(self, x: Tensor, name: str) -> Tensor:
         return layers.BatchNormalization(momentum=0.9, name=name)(x)
 
-    def add(self, x: Tensor, y: Tensor, name: str | None = None, relu: bool = False) -> Tensor:
-        x = layers.Add(name=name)([x, y])
+    def add(self, x: Tensor, y: Tensor, relu: bool = False) -> Tensor:
+        x = layers.Add()([x, y])
         return layers.ReLU()(x) if relu else x
 
     def sigmoid(self, x: Tensor) -> Tensor:
         return keras.ops.sigmoid(x)
 
-    def mean_pool(self, x: Tensor, name: str) -> Tensor:
-        return layers.AveragePooling2D(2, name=name)(x)
+    def mean_pool(self, x: Tensor, factor: int = 2) -> Tensor:
+        return layers.AveragePooling2D(factor)(x)
+
+    def box_mean(self, x: Tensor, size: int) -> Tensor:
+        return layers.AveragePooling2D(size, strides=1)(layers.ZeroPadding2D(size // 2)(x))
 
     def max_pool(self, x: Tensor) -> Tensor:
         return layers.MaxPooling2D(2)(x)
@@ -67,5 +66,5 @@ class _Layers:
     def repeat(self, x: Tensor) -> Tensor:
         return layers.UpSampling2D(2)(x)
 
-    def interpolate(self, x: Tensor) -> Tensor:
-        return layers.UpSampling2D(2, interpolation="bilinear")(x)
+    def interpolate(self, x: Tensor, factor: int = 2) -> Tensor:
+        return layers.UpSampling2D(factor, interpolation="bilinear")(x)

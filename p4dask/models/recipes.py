@@ -4,7 +4,9 @@ from dataclasses import dataclass, replace
 from typing import TYPE_CHECKING, Any
 
 from p4dask.errors import P4daskError
-from p4dask.models.folder import CLASSIFIER, STRIDE
+from p4dask.models import heads
+from p4dask.models.architectures import STRIDE
+from p4dask.models.folder import CLASSIFIER
 
 if TYPE_CHECKING:
     import keras
@@ -28,7 +30,7 @@ class Recipe:
     def __post_init__(self) -> None:
         if self.architecture not in _USUAL:
             raise P4daskError(
-                f"The architecture is {' or '.join(_USUAL)}, not {self.architecture}."
+                f"The architecture is cnn, hrnet or {CLASSIFIER}, not {self.architecture}."
             )
         limits = {
             "steps": (1, MAX_STEPS),
@@ -83,11 +85,11 @@ class _Usual:
 
 _CLASSIFIER_EPOCHS, _WARM_UP_STEPS = 10, 30
 _USUAL = {
-    "cnn": _Usual((16, 192), (8, 128), 3000, 3e-3, 5e8, 1500),
+    "cnn": _Usual((16, 256), (8, 160), 10_000, 2e-3, 5e8, 2000),
+    "cnn1": _Usual((16, 192), (8, 128), 3000, 3e-3, 5e8, 1500),
     "hrnet": _Usual((20, 512), (4, 256), 80 * 350, 0.03, 1e9, 5700),
     CLASSIFIER: _Usual((16, CLASSIFIER_PATCH), (4, CLASSIFIER_PATCH), None, 5e-5, 8e8, 2000),
 }
-ARCHITECTURES = tuple(_USUAL)
 
 
 def rate_at(recipe: Recipe, step: int) -> float:
@@ -111,7 +113,7 @@ def compile_network(network: "keras.Model", recipe: Recipe) -> None:
     import keras
 
     optimizer = keras.optimizers.Adam(recipe.rate)
-    loss: Any = entropy_and_jaccard
+    loss: Any = heads.loss if recipe.architecture == "cnn" else entropy_and_jaccard
     if recipe.architecture == "hrnet":
         loss, optimizer = soft_jaccard, keras.optimizers.SGD(recipe.rate, momentum=0.9)
         for variable in network.trainable_weights:

@@ -49,3 +49,8 @@ def regridding(
 def regridded(plane: np.ndarray, down: sparse.sparray, across: sparse.sparray) -> np.ndarray:
     """A plane (y, x) through the weights of `regridding`."""
     return down @ plane @ across.T
+
+
+def as_arrays(weights: sparse.csr_array) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Convert the weights of `regridding` to what the compiled kernels take."""
+    return weights.indptr.astype(np.uint32), weights.indices.astype(np.uint32), weights.data

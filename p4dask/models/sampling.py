@@ -7,21 +7,23 @@ unbroken one would have.
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 import numpy as np
 
 from p4dask.geometry import Span
-from p4dask.models import classifier
-from p4dask.models.folder import ARCHITECTURES, View
-from p4dask.models.inference import features, regridded_features
+from p4dask.kernels import ellipses
+from p4dask.models import classifier, heads
+from p4dask.models.architectures import ARCHITECTURES, Architecture, View
+from p4dask.models.features import features
 from p4dask.models.resampling import regridded, regridding, resized
 from p4dask.sources.products import MAP_SCALES
 
 # Reading costs more than cutting, so each window gives one patch to each of this many steps.
 STEPS_PER_WINDOW = 4
 CELL = 512
+# The built-in network sees each window up to this many times larger or smaller than it will in use.
+_MOST_ZOOM = 1.7
 
 Sample = tuple[np.ndarray, np.ndarray]
 
@@ -33,6 +35,7 @@ class Ground:
     `boxes` (n, 4) are the places to sample from, with `weights` (n,). For labelled tiles they are
     the tiles, and `labels` (n,) is 0 or 1; otherwise they are cells, and the truth is `catalog`.
     `bands` lists the image's bands that networks see, red first, and `means` their means.
+    `deposits` are the catalog's markings as ellipses in stored pixels, or None for a plain mask.
     """
 
     name: str
@@ -45,6 +48,7 @@ class Ground:
     boxes: np.ndarray
     weights: np.ndarray
     labels: np.ndarray | None = None
+    deposits: np.ndarray | None = None
 
     def read(self, rows: Span, columns: Span, *masks: str) -> np.ndarray:
         """(plane, y, x) uint8: the bands, then `valid`, `colour` and the named masks."""
@@ -70,6 +74,7 @@ class Sampler:
     ) -> None:
         self.grounds, self.batch, self.patch, self.seed = grounds, batch, patch, list(seed)
         self.architecture, self.reduced_by = ARCHITECTURES.get(architecture), reduced_by
+        self._has_directions = bool(self.architecture and self.architecture.finds_deposits)
         totals = np.array([ground.weights.sum() for ground in grounds])
         self._shares = totals / totals.sum()
 
@@ -81,7 +86,9 @@ class Sampler:
         cut = self._patches if ground.labels is None else self._tiles
         samples = []
         for x, y in cut(ground, box, rng):
-            flips = np.s_[:: rng.choice([1, -1]), :: rng.choice([1, -1])]
+            down, across = rng.choice([1, -1]), rng.choice([1, -1])
+            flips = np.s_[::down, ::across]
+            y = heads.turned(y, across, down != across) if self._has_directions else y
             samples.append(
                 (x[flips], y[flips]) if y.ndim else (classifier.jittered(x[flips], rng), y)
             )
@@ -92,6 +99,7 @@ class Sampler:
         x, y = (np.stack(part) for part in zip(*samples, strict=True))
         if np.random.default_rng([*self.seed, step, self.batch]).random() < 0.5:
             x, y = x.swapaxes(1, 2), y.swapaxes(1, 2) if y.ndim > 1 else y
+            y = heads.turned(y, 1j, mirrored=True) if self._has_directions else y
         return np.ascontiguousarray(x), np.ascontiguousarray(y)
 
     def _patches(self, ground: Ground, box: int, rng: np.random.Generator) -> list[Sample]:
@@ -102,12 +110,11 @@ class Sampler:
             size = round(size / self.reduced_by)
             zoom *= ground.reduced_by / self.reduced_by
         side = max(round(size / zoom), 1)
-        view = (
-            self.architecture.view(ground.reduced_by, ground.map_scale)
-            if self.architecture
-            else View()
-        )
-        if view.map_scale:  # a network that is told the scale sees the image as it will in use
+        design = self.architecture if self.architecture and self.architecture.needs_scale else None
+        if design:  # a network that goes by the scale sees the image about as it will in use
+            view = design.view(ground.reduced_by, ground.map_scale)
+            if design.finds_deposits:
+                view = View(view.step * _MOST_ZOOM ** rng.uniform(-1, 1))
             side = math.ceil(size * view.step)
         left, top, right, bottom = ground.boxes[box].tolist()
         cell = Span(top, bottom), Span(left, right)
@@ -127,11 +134,11 @@ class Sampler:
             x = _start(left + centre % len(cell[1]), side, ground.shape[1]) - columns.start
             part = planes[:, y : y + side, x : x + side]
             part = np.pad(part, [(0, 0), *((0, side - n) for n in part.shape[1:])])
-            samples.append(
-                _in_view(ground, part, size, view)
-                if view.map_scale
-                else self._zoomed(ground, part, size)
-            )
+            if design:
+                corner = complex(columns.start + x, rows.start + y)
+                samples.append(_in_view(design, view, ground, part, corner, size))
+            else:
+                samples.append(self._zoomed(ground, part, size))
         return samples
 
     def _zoomed(self, ground: Ground, planes: np.ndarray, size: int) -> Sample:
@@ -140,7 +147,9 @@ class Sampler:
         if self.reduced_by:  # unlabelled ground is hidden, since it may hold what nobody marked
             return classifier.features(image, usable == 1, colour == 1), marked
         target = np.stack([truth > 0.5, usable == 1], axis=-1).astype(np.float32)
-        return features(image, valid == 1, colour == 1, ground.means), target
+        assert self.architecture is not None
+        given, whole = [*image, valid == 1, colour == 1], [Span(0, size)] * 2
+        return features(self.architecture, View(), given, ground.means, whole, whole), target
 
     def _tiles(self, ground: Ground, box: int, rng: np.random.Generator) -> list[Sample]:
         assert ground.labels is not None
@@ -156,14 +165,23 @@ class Sampler:
         return list(zip(tiles, map(np.array, ground.labels[chosen].astype(np.int32)), strict=True))
 
 
-def _in_view(ground: Ground, planes: np.ndarray, size: int, view: View) -> Sample:
-    weights = regridding(Span(0, planes.shape[1]), Span(0, size), view.step)
-    regrid = partial(regridded, down=weights, across=weights)
-    valid, colour, truth, usable = planes[-4:]
-    share = regrid(usable)
-    target = np.stack([regrid(truth & usable) / np.maximum(share, 1e-6), share], axis=-1)
-    given = planes[:-4], valid, colour, ground.means, view.map_scale
-    return regridded_features(*given, weights, weights), target
+def _in_view(
+    design: Architecture, view: View, ground: Ground, planes: np.ndarray, corner: complex, size: int
+) -> Sample:
+    """Make a sample of `size` from square `planes`, whose top left is at this stored `corner`."""
+    stored, own = Span(0, planes.shape[1]), Span(0, size)
+    inputs = features(design, view, list(planes[:-2]), ground.means, [stored] * 2, [own] * 2)
+    weights = regridding(stored, Span(0, size // design.cell), view.step * design.cell)
+    usable = regridded(planes[-1], weights, weights)
+    truth = regridded(planes[-2] & planes[-1], weights, weights) / np.maximum(usable, 1e-6)
+    if not design.finds_deposits:
+        return inputs, np.stack([truth, usable], axis=-1)
+    if (known := ground.deposits) is None:
+        return inputs, heads.targets(truth, usable, np.zeros(0, ellipses.ELLIPSE), 0 * usable)
+    middle = corner + len(stored) / 2 * (1 + 1j)
+    near = known[np.abs(known["centre"] - middle) < len(stored) + 3 * known["radius"]]
+    near = ellipses.moved(near, 1 / view.step, -corner / view.step)
+    return inputs, heads.targets(truth, usable, near, usable)
 
 
 def _start(centre: int, side: int, length: int) -> int:

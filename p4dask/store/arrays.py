@@ -28,7 +28,7 @@ def raster_node(shape: tuple[int, ...], attributes: dict[str, Any]) -> dict[str,
         "uint8",
         ("band", "y", "x")[-len(shape) :],
         fill_value=0 if bands else NEVER_WRITTEN,
-        chunks=(*bands, _CHUNK_ROWS, columns),
+        chunks=(*[1] * len(bands), _CHUNK_ROWS, columns),  # so that red can be read alone
         shards=(*bands, SHARD_ROWS, across * columns),
     )
     return json.loads(layout) | {"shape": list(shape), "attributes": attributes}

@@ -15,6 +15,8 @@ from p4dask.store import files
 FORMAT_VERSION = 1
 DOCUMENT = "zarr.json"
 IMAGE, TRUTH, COUNTS_OF = "image", "truth", "counts/"
+MARKINGS_OF = "markings/"  # the subgroup for the single deposits that each network saw
+SUBGROUPS = TRUTH, COUNTS_OF.rstrip("/"), MARKINGS_OF.rstrip("/")
 GROUP = {"zarr_format": 3, "node_type": "group", "attributes": {}}
 
 _OWN = "p4dask"
@@ -37,7 +39,9 @@ def arrays_of(layer: str) -> list[str]:
         return ["image", "valid", "colour"]
     if layer == TRUTH:
         return ["catalog", "labelled", "truth/markings", "truth/tile_id", "truth/tile_centres"]
-    return [layer] if layer.startswith(COUNTS_OF) else [layer, layer + PROBABILITY]
+    if layer.startswith(COUNTS_OF):
+        return [layer]
+    return [layer, layer + PROBABILITY, MARKINGS_OF + layer]
 
 
 @dataclass
@@ -123,9 +127,7 @@ def read_manifest(folder: Location) -> Manifest | None:
         own = attrs.pop(_OWN)
         nodes = document["consolidated_metadata"]["metadata"]
         manifest = Manifest(attrs["obsid"], attrs["product"], attrs["reduced_by"], **own)
-        manifest.nodes = {
-            path: node for path, node in nodes.items() if path + "/" not in (COUNTS_OF, "truth/")
-        }
+        manifest.nodes = {path: node for path, node in nodes.items() if path not in SUBGROUPS}
     except (ValueError, KeyError, TypeError, AttributeError) as error:
         raise P4daskError(
             f"{folder / DOCUMENT}: is damaged ({error!r}). Remove {folder.name} and run again."

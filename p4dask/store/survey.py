@@ -209,15 +209,7 @@ def open_observation(folder: Location, manifest: Manifest, block_rows: int) -> x
     paths = [path for layer in manifest.layers for path in arrays_of(layer) if "/" not in path]
     arrays, attrs = {}, {}
     for path in filter(manifest.nodes.__contains__, paths):
-        node = manifest.nodes[path]
-        source = StoredArray.at(folder / path, node)
-        array = da.map_blocks(
-            _read_block,
-            source,
-            chunks=(*((n,) for n in node["shape"][:-2]), rows, (node["shape"][-1],)),
-            meta=np.empty((0,) * len(node["shape"]), np.uint8),
-            name=f"{READ}{tokenize(source.location.url, source.node, rows)}",
-        )
+        node, array = manifest.nodes[path], _lazy(folder, manifest, path, rows)
         arrays[path] = as_probability(array) if path.endswith(PROBABILITY) else array
         hidden = ("scale_factor", "_FillValue")
         attrs[path] = {key: value for key, value in node["attributes"].items() if key not in hidden}
@@ -231,6 +223,31 @@ def open_observation(folder: Location, manifest: Manifest, block_rows: int) -> x
     return with_tables(observation, markings, read_tiles(folder, manifest))
 
 
+def open_red(folder: Location, manifest: Manifest, block_rows: int, *layers: str) -> xr.Dataset:
+    """Open an observation as if red were its only band, which takes a third of the time to read."""
+    rows = tuple(len(span) for span in blocks(manifest.shape[1], block_rows))
+    red = manifest.nodes[IMAGE]["attributes"]["bands"].index("red")
+    arrays = {path: _lazy(folder, manifest, path, rows) for path in ("valid", *layers)}
+    arrays |= {IMAGE: _lazy(folder, manifest, IMAGE, rows, red), "colour": arrays["valid"]}
+    return as_observation(arrays, {IMAGE: {"bands": ["red"]}}, manifest.attrs)
+
+
+def _lazy(
+    folder: Location, manifest: Manifest, path: str, rows: tuple[int, ...], band: int | None = None
+) -> da.Array:
+    """Make a stored array, or one `band` of it, lazy in blocks of these `rows`."""
+    source = StoredArray.at(folder / path, manifest.nodes[path])
+    *bands, _, width = manifest.nodes[path]["shape"]
+    return da.map_blocks(
+        _read_block,
+        source,
+        band or 0,
+        chunks=(*((n if band is None else 1,) for n in bands), rows, (width,)),
+        meta=np.empty((0,) * (len(bands) + 2), np.uint8),
+        name=f"{READ}{tokenize(source.location.url, source.node, rows, band)}",
+    )
+
+
 def read_table(folder: Location, manifest: Manifest, path: str) -> np.ndarray:
     return StoredArray.at(folder / path, manifest.nodes[path])[...]
 
@@ -242,5 +259,7 @@ def read_tiles(folder: Location, manifest: Manifest) -> Tiles:
     return Tiles(ids, read_table(folder, manifest, "truth/tile_centres"))
 
 
-def _read_block(source: StoredArray, block_info: dict[Any, Any]) -> np.ndarray:
-    return source[tuple(slice(*bounds) for bounds in block_info[None]["array-location"])]
+def _read_block(source: StoredArray, first_band: int, block_info: dict[Any, Any]) -> np.ndarray:
+    *bands, rows, columns = block_info[None]["array-location"]
+    bounds = *((first_band + start, first_band + stop) for start, stop in bands), rows, columns
+    return source[tuple(slice(*each) for each in bounds)]

@@ -22,7 +22,7 @@ from p4dask.sources.locations import Location
 from p4dask.store import files
 from p4dask.store.arrays import StoredArray, raster_node, table_node
 from p4dask.store.claims import Claim, ClaimLost
-from p4dask.store.manifest import COUNTS_OF, DOCUMENT, GROUP, IMAGE, TRUTH, Manifest, arrays_of
+from p4dask.store.manifest import DOCUMENT, GROUP, IMAGE, SUBGROUPS, TRUTH, Manifest, arrays_of
 
 _OUR_FILE = re.compile(r"(zarr\.json|c(\.\d+)*)(\.[0-9a-f]{32}\.partial)?")
 
@@ -157,7 +157,7 @@ def _is_foreign(array: Location) -> bool:
 
 
 def _groups(folder: Location) -> list[Location]:
-    return [folder / TRUTH, folder / COUNTS_OF.rstrip("/"), folder]
+    return [*(folder / name for name in SUBGROUPS), folder]
 
 
 def _delete(array: Location, check: Callable[[], None]) -> None:
