@@ -1,187 +1,157 @@
-"""Training batches of real and drawn scenes, each under a stretch and a light of its own."""
+"""Training batches: real and drawn patches, each seen under a light and a camera of its own."""
 
-import io
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import cv2
+import drawn
 import numpy as np
-from drawn import SIDE, halved, log_uniform
-from PIL import Image
-from real import Observation
-from scipy import ndimage
+from mosaics import Mosaic
+from outlined import Tile
+from scenes import PATCH, Scene, blurred, log_uniform, noise, overlaid, patch
 
-from p4dask.models.inference import features
-from p4dask.sources.products import MAP_SCALES
+from p4dask.models import heads
+from p4dask.models.architectures import MOST_ENLARGED, PIXEL_M
 
-CROP = SIDE // 2
 Batch = tuple[np.ndarray, np.ndarray]
 
 
-@dataclass
-class Picture:
-    """`bands` (3, y, x) is brightness over the image's mean; `mask` is (target, y, x)."""
+@dataclass(frozen=True)
+class Sources:
+    """All that patches are cut from."""
 
-    bands: np.ndarray
-    valid: np.ndarray
-    mask: np.ndarray
-    map_scale: float
-
-
-def pick(rng: np.random.Generator, choices: Sequence):
-    return choices[rng.integers(len(choices))]
+    grounds: Sequence[Scene]
+    dusts: Sequence[Scene]
+    tiles: Sequence[Tile] = ()
+    mosaics: Sequence[Mosaic] = ()
 
 
-def real_crop(rng: np.random.Generator, observation: Observation) -> Picture:
-    side = round(CROP * np.exp(rng.uniform(-0.25, 0.25))) if rng.random() < 0.5 else CROP
-    left, top, right, bottom = observation.tiles[rng.integers(len(observation.tiles))]
-    y = max((top + bottom - side) // 2 + rng.integers(-20, 21), 0)
-    x = max((left + right - side) // 2 + rng.integers(-12, 13), 0)
-    window = np.s_[..., y : y + side, x : x + side]
-    masks = np.zeros((1, 0, 0)) if observation.mask is None else observation.mask[window] / 255
-    part, planes = (
-        observation.planes[:4][window],
-        np.zeros((4 + len(masks), side, side), np.float32),
-    )
-    planes[:4, : part.shape[1], : part.shape[2]] = part
-    planes[4:, : masks.shape[1], : masks.shape[2]] = masks
-    if rng.random() < 0.6:
-        # Mosaics have gaps where tiles are empty, which must not tell the network what to expect.
-        inside = np.zeros((side, side), bool)
-        inside[max(top - y, 0) : bottom - y, max(left - x, 0) : right - x] = True
-        planes[3] *= inside
-    if side != CROP:
-        size = (CROP, CROP), Image.Resampling.BICUBIC
-        planes = np.array([Image.fromarray(plane).resize(*size) for plane in planes])
-    bands = planes[:3] / np.float32(np.maximum(observation.means, 16))[:, None, None]
-    valid = abs(planes[3] - 1) < 0.01
-    return Picture(bands, valid, planes[4:].clip(0, 1), observation.map_scale)
-
-
-def drawn_over(rng: np.random.Generator, ground: Picture, scene: np.ndarray) -> Picture:
-    """Deposits on bare ground, dark enough to stand out from its texture. Some scenes get none."""
-    lit = ndimage.uniform_filter(ground.bands[0], 15) > 0.35  # black ground shows none
-    dust, haze, marked = scene[:3] * lit * (rng.random() < 0.75)
-    roughness = np.abs(np.diff(ground.bands[0]))[ground.valid[:, 1:]].mean()
-    depth = log_uniform(rng, min(0.25 + 3 * roughness, 0.8), 1)
-    shade = depth * np.maximum(dust, haze * rng.uniform(0, 0.45))
-    # Dust darkens red most, and fresh frost around it is blue.
-    bluer = rng.uniform(0.3, 1.1) ** np.float32([0, 1, 1.3])[:, None, None]
-    frost = haze * (1 - dust) * rng.uniform(0, 0.6) * (rng.random() < 0.2)
-    bands = ground.bands * (1 - shade * bluer + frost * np.float32([0.4, 1, 1.3])[:, None, None])
-    return Picture(bands * (1 + shade.mean()), ground.valid, marked[None], pick(rng, MAP_SCALES))
-
-
-def synthetic_ground(rng: np.random.Generator, scene: np.ndarray) -> Picture:
-    tint = 1 + rng.normal(0, 0.2) * np.float32([0, 1, 1.3])[:, None, None]
-    bands = np.exp(np.clip(log_uniform(rng, 0.01, 0.25) * scene[3] * tint, -2, 0.7))
-    if rng.random() < 0.6:  # where no deposit is darker, the stretch makes shadows and slopes black
-        light = rng.uniform(0.08, 0.35) * scene[3] * tint + rng.uniform(0, 0.6) * scene[4]
-        bands = np.clip(1 + np.where(light > 0, rng.uniform(0.4, 1) * light, light), 0, 2.2)
-    valid = np.ones(scene.shape[1:], bool)
-    if rng.random() < 0.4:
-        valid[: rng.integers(len(valid) * 3 // 4), : rng.integers(2 * len(valid))] = False
-    return Picture(bands, valid, np.zeros((1, *valid.shape), np.float32), 0.5)
-
-
-def reversed_ground(rng: np.random.Generator, observation: Observation) -> Picture:
-    """Real texture with no dark deposit, since light and dark have changed places."""
-    picture = real_crop(rng, observation)
-    if picture.valid.sum() < CROP * 8:
-        return reversed_ground(rng, observation)
-    level = picture.bands.mean(axis=(1, 2), where=picture.valid, keepdims=True)
-    picture.bands = np.clip(2 - (picture.bands + 0.1) / (level + 0.1), 0.3, 1.4)
-    return picture
-
-
-def restretched(
-    rng: np.random.Generator, picture: Picture, slopes: np.ndarray, strength: float
-) -> Batch:
-    """The network's input, and the target: the mask, and where it counts."""
-    tint = np.float32([0, 1, 1.3])[:, None, None]
-    bands = np.maximum(picture.bands, 0) + 0.05
-    contrast = np.exp(strength * (rng.normal(0, 0.2) + rng.normal(0, 0.25) * tint))
-    light = rng.normal(0, 0.15) + slopes * log_uniform(rng, 0.01, 0.35) * (
-        1 + rng.normal(0, 0.3) * tint
-    )
-    bands = np.exp(contrast * np.log(bands) + strength * (light + rng.normal(0, 0.1) * tint)) - 0.05
-    if rng.random() < 0.4:
-        blurred = ndimage.uniform_filter(np.where(picture.valid, bands, 1), (0, 3, 3))
-        bands += rng.uniform(-0.5, 0.6) * (bands - blurred)
-    bands += rng.standard_normal(slopes.shape, np.float32) * log_uniform(rng, 0.001, 0.03)
-    level = rng.uniform(50, 160)
-    image = np.uint8(np.clip(np.where(picture.valid, bands, 1) * level + 0.5, 0, 255))
-    if rng.random() < 0.3:
-        file = io.BytesIO()
-        Image.fromarray(np.dstack(image)).save(file, "JPEG", quality=int(rng.integers(70, 95)))
-        image = np.moveaxis(np.asarray(Image.open(file)), -1, 0)
-    colour = picture.valid & (rng.random() < 0.7)
-    map_scale = picture.map_scale if rng.random() < 0.75 else pick(rng, MAP_SCALES)
-    inputs = features(image, picture.valid, colour, np.full(3, level), map_scale)
-    return np.float32(inputs), np.dstack([*picture.mask, picture.valid]).astype(np.float32)
-
-
-def turned_anyhow(rng: np.random.Generator, sample: Batch) -> Batch:
-    turns, order = rng.integers(4), pick(rng, (1, -1))
-    return tuple(np.rot90(each, turns)[::order] for each in sample)
-
-
-def in_batches(sample: Callable[[], Batch], size: int) -> Iterator[Batch]:
+def batches(
+    rng: np.random.Generator, sources: Sources, size: int, outlined: float, weak: float
+) -> Iterator[Batch]:
+    """Yield batches without end, with these shares from outlined tiles and from mosaics."""
     while True:
-        yield tuple(map(np.stack, zip(*(sample() for _ in range(size)), strict=True)))
+        samples = []
+        for choice in (np.arange(size) + rng.random(size)) / size:
+            is_coarse = rng.random() < 0.35
+            if choice < outlined:
+                scene = _outlined(rng, sources, is_coarse)
+            elif choice < outlined + weak:
+                scene, is_coarse = _weakly_labelled(rng, sources), False
+            else:
+                scene = _drawn(rng, sources)
+                if (
+                    is_coarse and sources.mosaics
+                ):  # which say best what is called a fan at that size
+                    scene.deposits["fan"] = np.nan
+            samples.append(_photographed(rng, scene, is_coarse))
+        yield tuple(map(np.stack, zip(*samples, strict=True)))
 
 
-def coarse_batches(
-    rng: np.random.Generator,
-    scenes: np.ndarray,
-    observations: list[Observation],
-    size: int,
-    real_share: float,
-    strength: float,
-) -> Iterator[Batch]:
-    """At a tenth of full size, for the part of the network that finds deposits."""
-    thin = [each for each in observations if each.area < 0.1 * each.planes[3].sum()]
-    halves = np.array([halved(np.float32(scene)) for scene in scenes])
-
-    def sample() -> Batch:
-        deposits, ground, slopes = halves[rng.integers(len(halves), size=3)]
-        if rng.random() < real_share:
-            picture = real_crop(rng, pick(rng, observations))
-        elif rng.random() < 0.35:
-            picture = drawn_over(rng, reversed_ground(rng, pick(rng, thin)), deposits)
-        else:
-            picture = drawn_over(rng, synthetic_ground(rng, ground), deposits)
-        return turned_anyhow(rng, restretched(rng, picture, slopes[4], strength))
-
-    return in_batches(sample, size)
+def _pick(rng: np.random.Generator, choices: Sequence, weighted: bool = False):
+    weights = np.array([each.weight for each in choices]) if weighted else None
+    return choices[rng.choice(len(choices), p=weights / weights.sum() if weighted else None)]
 
 
-def dim_batches(
-    rng: np.random.Generator, scenes: np.ndarray, observations: list[Observation], size: int
-) -> Iterator[Batch]:
-    """Bare ground that is far darker than its image's mean, as a slope turned from the sun is."""
-    halves = np.array([halved(np.float32(scene)) for scene in scenes])
-
-    def sample() -> Batch:
-        ground, slopes = halves[rng.integers(len(halves), size=2)]
-        real = rng.random() < 0.3
-        picture = (
-            reversed_ground(rng, pick(rng, observations)) if real else synthetic_ground(rng, ground)
-        )
-        picture.bands, picture.mask = picture.bands * rng.uniform(0.25, 0.6), 0 * picture.mask
-        return turned_anyhow(rng, restretched(rng, picture, slopes[4], 0.7))
-
-    return in_batches(sample, size)
+def _anywhere(rng: np.random.Generator, scene: Scene, zoom: float, upright: bool = False) -> Scene:
+    size = np.array(scene.planes.shape[1::-1])
+    margin = np.minimum(0.4 * PATCH / zoom, 0.45 * size)
+    return patch(rng, scene, complex(*rng.uniform(margin, size - margin)), zoom, upright)
 
 
-def fine_batches(rng: np.random.Generator, scenes: np.ndarray, size: int) -> Iterator[Batch]:
-    """On the network's own grid, for its edges. A third have no more detail than a tenth has."""
+def _tile(rng: np.random.Generator, sources: Sources, is_coarse: bool) -> Scene:
+    tile = _pick(rng, sources.tiles, weighted=True)
+    if is_coarse:  # as a mosaic shows it
+        reduction = 10 / MOST_ENLARGED * log_uniform(rng, 0.7, 1.3)
+    else:
+        reduction = max(PIXEL_M / tile.map_scale, 1.6) * log_uniform(rng, 0.45, 2.2)
+    stored = max((each for each in tile.sizes if each <= reduction), default=min(tile.sizes))
+    return _anywhere(rng, tile.sizes[stored], min(stored / reduction, 2.5), rng.random() < 0.3)
 
-    def sample() -> Batch:
-        deposits, ground, slopes = np.float32(scenes[rng.integers(len(scenes), size=3)])
-        picture = drawn_over(rng, synthetic_ground(rng, ground), deposits)
-        inputs, target = turned_anyhow(rng, restretched(rng, picture, slopes[4], 1))
-        if rng.random() < 1 / 3:
-            inputs = halved(inputs.T).T.repeat(2, axis=0).repeat(2, axis=1)
-        return inputs, target
 
-    return in_batches(sample, size)
+def _outlined(rng: np.random.Generator, sources: Sources, is_coarse: bool) -> Scene:
+    scene = _tile(rng, sources, is_coarse)
+    if rng.random() < 0.35:
+        top = _tile(rng, sources, is_coarse)
+        red, marked, counted, _ = np.moveaxis(top.planes, -1, 0)
+        if (bare := (marked == 0) & (counted > 0)).any():
+            light = np.where(counted > 0, red / (np.median(red[bare]) + 1e-3), 1)
+            near = np.clip(3 * blurred(np.ascontiguousarray(marked), 5), 0, 1)
+            scene = overlaid(scene, 1 + near * (light - 1), top)
+    return scene
+
+
+def _mosaic(rng: np.random.Generator, mosaic: Mosaic, zoom: float) -> Scene:
+    centre = _pick(rng, mosaic.centres) + complex(*rng.uniform(-22, 22, 2))
+    return patch(rng, mosaic.scene, centre, zoom, upright=rng.random() < 0.6)
+
+
+def _weakly_labelled(rng: np.random.Generator, sources: Sources) -> Scene:
+    zoom = MOST_ENLARGED if rng.random() < 0.55 else log_uniform(rng, 1, 4)
+    scene = _mosaic(rng, _pick(rng, sources.mosaics), zoom)
+    if (
+        zoom < MOST_ENLARGED
+    ):  # it looks sharp, and so would teach that small sharp fans are blotches
+        scene.deposits["fan"] = np.nan
+    return scene
+
+
+def _drawn(rng: np.random.Generator, sources: Sources) -> Scene:
+    """Draw deposits, or none, on drawn ground or on real ground with light and dark exchanged."""
+    if sources.mosaics and rng.random() < 0.4:
+        planes = _mosaic(rng, _pick(rng, sources.mosaics), log_uniform(rng, 1.3, 3)).planes
+        has_data = planes[..., 2] > 0
+        red = np.median(planes[..., 0][has_data]) - planes[..., 0] if has_data.any() else 0
+        planes[..., 0] = 0.55 + np.minimum(red, 0.1)
+        planes[..., 1], planes[..., 2:] = 0, has_data[..., None]
+    else:
+        zoom = 1 if rng.random() < 0.5 else rng.uniform(1, 2.5)
+        planes = _anywhere(rng, _pick(rng, sources.grounds), zoom, upright=zoom == 1).planes
+        planes[..., 0] = 0.55 + (planes[..., 0] - 0.55) * log_uniform(rng, 0.08, 1.3)
+    # Nearly every tile of the mosaics has a deposit, so beside them more patches are left bare.
+    scene, choice = Scene(planes), rng.random()
+    if choice < 0.12:
+        planes[..., 0] = drawn.defrosted(rng, planes[..., 0])
+    elif choice > (0.45 if sources.mosaics else 0.25):
+        dust = _anywhere(rng, _pick(rng, sources.dusts), log_uniform(rng, 0.9, 1.3))
+        planes[..., 2:] *= dust.planes[..., 2:] > 0
+        red = np.ascontiguousarray(planes[..., 0])
+        scene = overlaid(scene, drawn.light_through(rng, red, dust, planes[..., 2] > 0), dust)
+    return scene
+
+
+def _photographed(rng: np.random.Generator, scene: Scene, is_coarse: bool) -> Batch:
+    """Make the network's input and targets. A coarse one is enlarged from half the size."""
+    red, marked, counted, listed = (np.array(each) for each in np.moveaxis(scene.planes, -1, 0))
+    if rng.random() < 0.15:  # so that gaps in the data tell the network nothing
+        gap = np.s_[: rng.integers(PATCH // 2), : rng.integers(2 * PATCH)]
+        np.rot90(counted, rng.integers(4))[gap] = 0
+    has_data = counted > 0
+    level = red[has_data].mean() if has_data.any() else 0.5
+    red = np.where(has_data, np.maximum(red, 0), level) / (level + 0.01)
+
+    slopes = noise(rng, rng.uniform(90, 250))
+    if rng.random() < 0.15:  # a scarp
+        slopes = np.tanh(noise(rng, 400) * log_uniform(rng, 5, 40) + 0.3 * slopes)
+    red = (red + 0.03) ** log_uniform(rng, 0.65, 1.5) * np.exp(
+        slopes * log_uniform(rng, 0.005, 0.2)
+    )
+    if rng.random() < 0.4:
+        red += rng.uniform(-0.8, 1) * (red - blurred(red, rng.uniform(0.6, 1.5)))
+    if is_coarse:
+        red = cv2.resize(red, None, None, 0.5, 0.5, cv2.INTER_AREA)
+        red += rng.uniform(0, 0.6) * (red - blurred(red, 0.8))
+    grain = rng.standard_normal(red.shape, np.float32)
+    red += grain * red.std() * log_uniform(rng, 0.01, 0.25)
+    gain = rng.uniform(60, 160) * (log_uniform(rng, 0.2, 1) if rng.random() < 0.3 else 1)
+    image = np.uint8(np.clip((red - 1) * gain + rng.uniform(0.8 * gain, 170) + 0.5, 0, 255))
+    if rng.random() < (0.7 if is_coarse else 0.15):
+        quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(60, 93))]
+        image = cv2.imdecode(cv2.imencode(".jpg", image, quality)[1], cv2.IMREAD_GRAYSCALE)
+    red = cv2.resize(np.float32(image) / 255, (PATCH, PATCH))
+
+    def cells(plane: np.ndarray) -> np.ndarray:
+        return cv2.resize(plane, (PATCH // heads.CELL,) * 2, interpolation=cv2.INTER_AREA)
+
+    target = heads.targets(cells(marked), cells(counted), scene.deposits, cells(listed * has_data))
+    return np.float32(np.dstack([red * has_data, has_data])), target
