@@ -56,6 +56,10 @@ class Benchmark:
         (name, decode), steps = self.decode(lossy=False), self.job(self.rows, 2, more=True)
         for work in (ours.WHOLE, ours.CONVERSION, "quick look", "deposits"):
             yield work, name, steps.loc[work], decode
+        both = steps.loc[["cnn", "deposits"]].agg(
+            {"cpu_s": "sum", "wall_s": "sum", "peak_gb": "max"}
+        )
+        yield "mask and deposits", name, both, decode
         whole = steps.loc[ours.WHOLE]
         # A machine's pace drifts by more than the difference that matters here, so they take turns.
         turns = [whole, *(self.job(self.rows, n).loc[ours.WHOLE] for n in (1, 2, 1, 2, 1))]
