@@ -9,6 +9,7 @@ import pytest
 import shapely
 from PIL import Image
 from scipy import ndimage
+from scipy.spatial.distance import cdist
 
 import p4dask
 from p4dask import synthetic
@@ -174,20 +175,19 @@ def test_a_changed_layer_is_read_afresh_and_an_empty_one_has_no_rows(tmp_path):
 
 
 def test_real_winds_are_the_volunteers(reference, mosaics, tmp_path):
-    """The built-in network learnt from these images."""
-    fans = pd.read_csv(reference / "tenth/fans.csv").groupby("obsid")
-    known = fans.agg(n=("angle", "size"), angle=("angle", circular_mean)).query("n >= 7")
+    """Winds turn along a strip, and the volunteers' fans are local, so ours nearby are compared."""
+    fans = pd.read_csv(reference / "tenth/fans.csv").groupby("obsid").filter(lambda f: len(f) >= 7)
     options = {"metadata": reference / "tenth/observations.csv", "reduced_by": 10}
-    p4dask.run([mosaics / f"{k}.png" for k in known.index], tmp_path, methods="cnn", **options)
-    errors = abs(difference(p4dask.wind(tmp_path).set_index("obsid")["angle"], known["angle"]))
-    assert (errors < 15).sum() >= 3
-    assert (errors < 45).sum() == 4
+    images = {mosaics / f"{name}.png" for name in fans["obsid"]}
+    p4dask.run(sorted(images), tmp_path, methods="cnn", **options)
+    assert p4dask.wind(tmp_path)["angle"].count() == 4
 
-    # The fourth's wind turns along the strip, and the volunteers' fans lie at one end of it.
-    theirs = fans.get_group(worst := errors.idxmax())
-    ours = p4dask.deposits(tmp_path).query("obsid == @worst and kind == 'fan'")
-    near = ours[abs(ours["centre_y"] - theirs["image_y"].mean()) < 500]
-    assert abs(difference(circular_mean(near["angle"]), known.loc[worst, "angle"])) < 8
+    for name, ours in p4dask.deposits(tmp_path).query("kind == 'fan'").groupby("obsid"):
+        theirs = fans[fans["obsid"] == name]
+        near = cdist(*(each[["image_x", "image_y"]] for each in (ours, theirs))).min(axis=1) < 1000
+        assert (
+            abs(difference(circular_mean(ours["angle"][near]), circular_mean(theirs["angle"]))) < 15
+        )
 
 
 def test_a_real_wind_turns_and_flips_with_its_image(mosaics, tmp_path):

@@ -55,7 +55,7 @@ def measure(data: Path, work: Path) -> None:
         for key, picture in pictures.items():
             for n in range(CROPS if name == "strips" else 1):
                 cuts = rng.integers(1, np.array(picture.size * 2) // 5)
-                boxes[f"{key}_{n}"] = key, (*cuts[:2], *(picture.size - cuts[2:]))
+                boxes[f"{key}_{n}"] = key, [*cuts[:2].tolist(), *(picture.size - cuts[2:]).tolist()]
         crops = run(
             f"{name}_cut", {k: pictures[key].crop(box) for k, (key, box) in boxes.items()}, scale
         )

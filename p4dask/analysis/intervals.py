@@ -30,7 +30,7 @@ class MethodError:
 
 
 # From benchmarks/held_out: real observations of left-out regions, at a tenth of full size.
-_MEASURED = {BUILT_IN: MethodError(0.26, 0.005), "isodata": MethodError(0.64, 0.1)}
+_MEASURED = {BUILT_IN: MethodError(0.30, 0.008), "isodata": MethodError(0.61, 0.1)}
 NO_ERROR = MethodError(0, 0)
 
 

@@ -13,7 +13,7 @@ SMALL_PIXELS = 4_000_000
 
 # Core-seconds per megapixel: a stored one, or for a network one of its own grid.
 _SECONDS = {JP2: 0.32, IMAGE: 0.07, TRUTH: 0.01, "isodata": 0.017}
-_SECONDS |= {"cnn": 0.15, "cnn1": 0.17, "hrnet": 1.2}
+_SECONDS |= {"cnn": 0.2, "cnn1": 0.17, "hrnet": 1.2}
 _SECONDS_TO_COUNT, _SECONDS_TO_REGRID, _SECONDS_PER_STEP = 0.006, 0.018, 0.02
 
 # Stored bytes per value of an image, and per pixel of a mask and of a probability.

@@ -29,6 +29,7 @@ from p4dask.sources.products import map_scale_of
 # What an outline's taper adds to a fan's logit, and the size at which it adds half of that. They
 # were chosen on two folds of the cross-validation, and on drawn fans.
 _TAPERS, _LOGITS, _HALF_SEEN_CELLS = (-0.1, 0.2, 0.45), (-1.1, 0.1, 8), 12
+_UNSURE = 0.5
 
 
 def cell_of(attrs: Mapping[str, Any], width: int) -> int:
@@ -104,7 +105,12 @@ def _described(
     polygons = outlines(runs, labels, reduced_by) if len(runs) else np.empty(0, object)
 
     found = ellipses.from_runs(runs, firsts)
-    found["wind"] = seen["wind"]
+    found["wind"] = axis = np.exp(0.5j * np.angle(found["elongation"]))
+    # Where the network is unsure of the wind, an outline that is plainly a fan's gives it.
+    lengthwise = ellipses.taper(runs, firsts, found)
+    by_outline = (np.abs(seen["wind"]) < _UNSURE) & (np.abs(lengthwise) > _TAPERS[-1])
+    turned = axis * np.sign(lengthwise) * np.abs(seen["wind"])
+    found["wind"] = np.where(by_outline, turned, seen["wind"])
     found["fan"] = _chance_of_fan(seen["fan"], ellipses.taper(runs, firsts, found), area / cell**2)
     found = ellipses.moved(found, reduced_by)
     markings = _with_vents_inside(ellipses.to_markings(found), polygons)
