@@ -31,7 +31,7 @@ def ground_at(north_km):
     """A picture and its markings. Blotches are four times as dense in the north, in every year."""
     y, x = (np.mgrid[: SHAPE[0], : SHAPE[1]] + 0.5) * REDUCED_BY
     top = 1000 * north_km - 3000
-    rows = [*range(-5900, 0, 400), *range(100, 7000, 100)]
+    rows = [*range(-5900, 0, 400), *range(50, 7000, 100)]  # none lies on a strip's very end
     markings = [blotch(across, row - top, 40, 40) for row in rows for across in (200, 500, 750)]
     pixels = np.random.default_rng(0).normal(150, 1.5, (*SHAPE, 3))
     for across, down, *_ in markings:

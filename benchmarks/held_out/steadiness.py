@@ -31,7 +31,8 @@ def measure(data: Path, work: Path) -> None:
         return p4dask.open_survey(work / name)
 
     coverages, numbers = {}, {}
-    for binning, stated in ((1, 0.25), (2, 0.5), (4, 1), (1, 0.5), (2, 0.25), (2, 1), (4, 0.5)):
+    right, wrong = [(1, 0.25), (2, 0.5), (4, 1), (10, 2.5)], [(1, 0.5), (2, 0.25), (2, 1), (4, 0.5)]
+    for binning, stated in right + wrong:
         name = f"{binning / 4}_as_{stated}"
         survey = run(name, {key: tile.reduce(binning) for key, tile in tiles.items()}, stated)
         coverages[name] = p4dask.metrics(survey, "image").set_index("obsid")["coverage"]
