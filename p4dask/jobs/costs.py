@@ -21,7 +21,7 @@ _STORED_IMAGE, _STORED_MASK, _STORED_PROBABILITY = 0.85, 0.01, 0.15
 
 # Bytes of memory: a worker at rest, and one that trains; a network's work on each pixel of a patch.
 PROCESS_BYTES, NETWORK_PROCESS_BYTES = 400 * 10**6, 1150 * 10**6
-_PER_PATCH_PIXEL = {"cnn": 200, "cnn1": 400, "hrnet": 500}
+_PER_PATCH_PIXEL = {"cnn": 200, "cnn1": 400, "hrnet": 650}
 _PER_BLOCK_PIXEL, _PER_PIECE_VALUE = 40, 14
 
 
